@@ -1,0 +1,1 @@
+//! Ingot's CPU back end.

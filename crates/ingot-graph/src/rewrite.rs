@@ -1,0 +1,1 @@
+//! Rebuilding a graph through rules.

@@ -1,0 +1,149 @@
+//! What a front end provides: a model's signature, and its segments for given inputs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ingot_tensor::{DType, TensorType, TensorView};
+
+use crate::{Graph, Key, Result};
+
+/// A model as its file describes it, with sizes that may be open.
+pub trait SourceModel: Send + Sync {
+    /// The values that a run must be given.
+    fn inputs(&self) -> &[ValueInfo];
+
+    /// The values that a run returns.
+    fn outputs(&self) -> &[ValueInfo];
+
+    /// Where every run starts. It takes [`Self::inputs`], in order.
+    fn entry(&self) -> Arc<dyn Stage>;
+
+    /// The user's name for a node.
+    fn node(&self, id: SourceId) -> SourceNode;
+}
+
+/// A point in a model from which lowering can start.
+///
+/// Lowering goes on until the model ends, or until it needs a value that only running can give. The values
+/// that are live there become the inputs of the next stage.
+pub trait Stage: Send + Sync {
+    /// Equal for stages of one model that lower equal inputs to equal segments.
+    fn key(&self) -> Key;
+
+    /// The inputs whose values, and not only their types, decide a shape or a branch.
+    fn deciding_inputs(&self) -> &[usize];
+
+    /// Lowers as far as it can. Exactly the [deciding inputs](Self::deciding_inputs) come with values.
+    fn lower(&self, inputs: &[StageInput<'_>]) -> Result<Segment>;
+}
+
+/// What lowering knows of one input of a [`Stage`].
+#[derive(Clone, Debug)]
+pub struct StageInput<'a> {
+    /// Its type.
+    pub ty: TensorType,
+    /// Its value, if that decides a shape or a branch.
+    pub value: Option<TensorView<'a>>,
+}
+
+/// A stretch of a model with static shapes.
+pub struct Segment {
+    /// The work. It has one input for each input of the stage, used or not.
+    pub graph: Graph,
+    /// The inputs of `next`, or the model's outputs if there is none.
+    pub results: Vec<Carry>,
+    /// Where the run goes on.
+    pub next: Option<Arc<dyn Stage>>,
+}
+
+/// Where a result of a [`Segment`] comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carry {
+    /// This input of the stage, which is handed on without a copy.
+    Input(usize),
+    /// This output of the graph.
+    Output(usize),
+}
+
+/// Identifies a node of a [`SourceModel`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceId(pub u32);
+
+/// A node as the user knows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceNode {
+    /// Its name, or that of its first output if it has none.
+    pub name: String,
+    /// Its operator, as the format spells it.
+    pub operator: String,
+}
+
+impl fmt::Display for SourceNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {:?} ({})", self.name, self.operator)
+    }
+}
+
+/// A model's input or output, as declared.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValueInfo {
+    /// Its name.
+    pub name: String,
+    /// Its element type; an output may leave that open.
+    pub dtype: Option<DType>,
+    /// Its axes, unless even their number is open.
+    pub shape: Option<Vec<Dim>>,
+}
+
+impl ValueInfo {
+    /// The type, if nothing about it is open.
+    pub fn static_type(&self) -> Option<TensorType> {
+        let shape = self.shape.as_ref()?.iter().map(Dim::size).collect::<Option<_>>()?;
+        Some(TensorType { dtype: self.dtype?, shape }).filter(TensorType::is_addressable)
+    }
+
+    /// Whether a tensor of this shape fits the declaration.
+    pub fn admits(&self, shape: &[usize]) -> bool {
+        let fits = |(dim, &size): (&Dim, &usize)| dim.size().is_none_or(|fixed| fixed == size);
+        self.shape.as_ref().is_none_or(|dims| dims.len() == shape.len() && dims.iter().zip(shape).all(fits))
+    }
+}
+
+/// The type without the name, such as `float32[batch, 3, ?, ?]`.
+impl fmt::Display for ValueInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dims = |dims: &Vec<Dim>| dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
+        write!(f, "{}[{}]", self.dtype.map_or("?", DType::name), self.shape.as_ref().map_or("…".into(), dims))
+    }
+}
+
+/// One axis of a [`ValueInfo`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dim {
+    /// Always this size.
+    Fixed(usize),
+    /// Any size, under a name.
+    Named(String),
+    /// Any size.
+    Unknown,
+}
+
+impl Dim {
+    /// The size, if it is fixed.
+    pub fn size(&self) -> Option<usize> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => f.write_str(name),
+            Self::Unknown => f.write_str("?"),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Device-neutral rewrites of Ingot's core graph.

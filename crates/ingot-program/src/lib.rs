@@ -1,0 +1,1 @@
+//! Programs, the memory planner and the device interface of Ingot.

@@ -1,0 +1,1 @@
+//! Ingot's plain interpreter: oracle, constant folder and fallback.
