@@ -1,0 +1,40 @@
+use ingot_graph::{Graph, Result};
+use ingot_tensor::{Tensor, TensorView};
+
+use crate::{Memo, Observer};
+
+/// Something that runs graphs.
+pub trait Device: Send + Sync {
+    /// Prepares a graph to run, deriving the constants that `memo` lacks.
+    fn compile(&self, graph: &Graph, memo: &Memo) -> Result<Box<dyn Executable>>;
+}
+
+/// A graph that is ready to run, from any number of threads at once.
+pub trait Executable: Send + Sync {
+    /// What it costs.
+    fn footprint(&self) -> Footprint;
+
+    /// Fills `outputs` from `inputs`, which have the graph's types.
+    ///
+    /// `arena` is aligned, holds at least [`Footprint::arena_bytes`], and may contain anything.
+    fn run(
+        &self,
+        inputs: &[TensorView<'_>],
+        outputs: &mut [Tensor],
+        arena: &mut [u8],
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<()>;
+}
+
+/// The costs of an [`Executable`], known before it runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The number of commands.
+    pub commands: usize,
+    /// The working memory of one run.
+    pub arena_bytes: usize,
+    /// The constants that it reads, in the form that it keeps them in.
+    pub constant_bytes: usize,
+    /// The memory that compiling it added: its commands, and the constants that no other had derived.
+    pub added_bytes: usize,
+}
