@@ -246,7 +246,11 @@ fn filters(x: &Shape, weights: &Shape, window: &[WindowAxis], groups: usize) -> 
         weights.len() == x.len() && weights[1..last] == *kernel,
         "the weights do not hold a {kernel} kernel"
     );
-    ensure!(groups > 0 && weights[0] % groups == 0, "{} filters do not split in {groups} groups", weights[0]);
+    ensure!(
+        groups > 0 && weights[0].is_multiple_of(groups),
+        "{} filters do not split in {groups} groups",
+        weights[0]
+    );
     let expected = weights[last].saturating_mul(groups);
     ensure!(x[last] == expected, "the input has {} channels, but the weights expect {expected}", x[last]);
     Ok(weights[0])
