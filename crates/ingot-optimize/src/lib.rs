@@ -1,1 +1,91 @@
 //! Device-neutral rewrites of Ingot's core graph.
+//!
+//! The first pass cancels transposes, simplifies, and raises decomposed operators to the core's own. The second folds
+//! constants into convolutions and matrix products, which needs the use counts that the first has settled. No rule
+//! reads a weight: what it changes in one becomes part of the weight's recipe.
+//!
+//! Results may differ by rounding and in the sign of a zero.
+
+#![forbid(unsafe_code)]
+
+mod activation;
+mod algebra;
+mod attention;
+mod fold;
+mod normalize;
+mod pattern;
+mod sink;
+mod views;
+
+use ingot_graph::rewrite::{MERGE_DUPLICATES, Rule, rewrite};
+use ingot_graph::{Error, Graph, Result};
+
+const PASSES: [&[Rule]; 2] = [
+    &[
+        MERGE_DUPLICATES,
+        Rule { name: "merge-transposes", apply: views::merge_transposes },
+        Rule { name: "merge-reshapes", apply: views::merge_reshapes },
+        Rule { name: "reshape-before-transpose", apply: views::reshape_before_transpose },
+        Rule { name: "merge-shuffle", apply: views::merge_shuffle },
+        Rule { name: "sink-broadcast", apply: sink::broadcast },
+        Rule { name: "sink-transpose", apply: sink::transpose },
+        Rule { name: "drop-identity", apply: algebra::drop_identity },
+        Rule { name: "expand-power", apply: algebra::expand_power },
+        Rule { name: "bound-to-clamp", apply: algebra::bound_to_clamp },
+        Rule { name: "merge-clamps", apply: algebra::merge_clamps },
+        Rule { name: "decide-select", apply: algebra::decide_select },
+        Rule { name: "silu", apply: activation::silu },
+        Rule { name: "gelu", apply: activation::gelu },
+        Rule { name: "gelu-tanh", apply: activation::gelu_tanh },
+        Rule { name: "hard-swish", apply: activation::hard_swish },
+        Rule { name: "normalize", apply: normalize::normalize },
+        Rule { name: "attention", apply: attention::attention },
+    ],
+    &[
+        Rule { name: "transpose-to-reshape", apply: views::transpose_to_reshape },
+        Rule { name: "fold-bias", apply: fold::bias },
+        Rule { name: "fold-scale", apply: fold::scale },
+        Rule { name: "fold-pad", apply: fold::pad },
+    ],
+];
+
+/// How to optimise.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The rewrites to leave out, among [`rewrite_names`].
+    pub disabled: Vec<String>,
+}
+
+impl Options {
+    /// Refuses a name that no rewrite has.
+    pub fn check(&self) -> Result<()> {
+        let Some(unknown) = self.disabled.iter().find(|name| rewrite_names().all(|known| known != *name))
+        else {
+            return Ok(());
+        };
+        let known = rewrite_names().collect::<Vec<_>>().join(", ");
+        Err(Error::Argument(format!("there is no rewrite named {unknown:?}; the rewrites are {known}")))
+    }
+
+    fn allows(&self, rule: &Rule) -> bool {
+        self.disabled.iter().all(|name| name != rule.name)
+    }
+}
+
+/// The name of every rewrite, in the order in which they are tried.
+pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
+    PASSES.into_iter().flatten().map(|rule| rule.name)
+}
+
+/// Makes a graph cheaper to run, in linear time.
+///
+/// The result has the same inputs and outputs, and no dead nodes. Each of its nodes carries the origins of all the
+/// work that it replaced.
+pub fn optimize(mut graph: Graph, options: &Options) -> Result<Graph> {
+    options.check()?;
+    for pass in PASSES {
+        let rules: Vec<_> = pass.iter().copied().filter(|rule| options.allows(rule)).collect();
+        graph = rewrite(&graph, &rules)?;
+    }
+    Ok(graph.without_dead_nodes())
+}

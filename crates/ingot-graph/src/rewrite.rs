@@ -1,1 +1,0 @@
-//! Rebuilding a graph through rules.
