@@ -1,0 +1,142 @@
+//! Small compositions of core operators that several families share.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ingot_graph::{BinaryOp, CompareOp, Graph, Op, PadMode, Result, SliceAxis, UnaryOp, Value, ensure};
+use ingot_tensor::{Shape, Tensor};
+
+/// More shorthands for building a [`Graph`].
+pub trait Compose {
+    /// The value of `x`, if it is a constant.
+    fn known(&self, x: Value) -> Result<Option<Arc<Tensor>>>;
+
+    fn rank(&self, x: Value) -> usize;
+
+    /// A scalar with the element type of `x`.
+    fn scalar_like(&mut self, x: Value, value: impl Into<f64>) -> Value;
+
+    /// `op(x, value)`.
+    fn with_scalar(&mut self, op: BinaryOp, x: Value, value: impl Into<f64>) -> Result<Value>;
+
+    /// `x × factor`, with no node for a factor of 1.
+    fn scale(&mut self, x: Value, factor: impl Into<f64>) -> Result<Value>;
+
+    /// `a` where `x` equals `value`, else `b`.
+    fn select_equal(&mut self, x: Value, value: f64, a: Value, b: Value) -> Result<Value>;
+
+    /// `op(x)` for each of `ops` in turn.
+    fn chain(&mut self, x: Value, ops: &[UnaryOp]) -> Result<Value>;
+
+    /// The int64 index along `axis`, shaped to stretch to `shape`.
+    fn positions(&mut self, shape: &[usize], axis: usize) -> Result<Value>;
+
+    /// `x` with a run of its axes made into one. An empty run adds an axis of size 1.
+    fn merge_axes(&mut self, x: Value, axes: Range<usize>) -> Result<Value>;
+
+    /// `x` without these axes, which have size 1.
+    fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value>;
+
+    /// `x` backwards along an axis.
+    fn flip(&mut self, x: Value, axis: usize) -> Result<Value>;
+
+    /// `x` with so many zeros before and after on each axis.
+    fn pad_zeros(&mut self, x: Value, pads: impl Fn(usize) -> [usize; 2]) -> Result<Value>;
+
+    /// Fails unless `x` stretches to `shape` without changing it.
+    fn check_stretches(&self, x: Value, shape: &Shape) -> Result<()>;
+
+    /// `body(x)`, where `body` takes and gives images with their channels last and not second.
+    fn channels_last(
+        &mut self,
+        x: Value,
+        body: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value>;
+}
+
+impl Compose for Graph {
+    fn known(&self, x: Value) -> Result<Option<Arc<Tensor>>> {
+        self.as_constant(x).map(ingot_reference::constant).transpose()
+    }
+
+    fn rank(&self, x: Value) -> usize {
+        self.shape(x).len()
+    }
+
+    fn scalar_like(&mut self, x: Value, value: impl Into<f64>) -> Value {
+        self.scalar(self.dtype(x), value.into())
+    }
+
+    fn with_scalar(&mut self, op: BinaryOp, x: Value, value: impl Into<f64>) -> Result<Value> {
+        let value = self.scalar_like(x, value);
+        self.binary(op, x, value)
+    }
+
+    fn scale(&mut self, x: Value, factor: impl Into<f64>) -> Result<Value> {
+        match factor.into() {
+            1.0 => Ok(x),
+            factor => self.with_scalar(BinaryOp::Mul, x, factor),
+        }
+    }
+
+    fn select_equal(&mut self, x: Value, value: f64, a: Value, b: Value) -> Result<Value> {
+        let value = self.scalar_like(x, value);
+        let equal = self.compare(CompareOp::Equal, x, value)?;
+        self.select(equal, a, b)
+    }
+
+    fn chain(&mut self, x: Value, ops: &[UnaryOp]) -> Result<Value> {
+        ops.iter().try_fold(x, |x, &op| self.unary(op, x))
+    }
+
+    fn positions(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
+        let positions = self.apply(Op::Iota(shape[axis]), &[])?;
+        self.reshape(positions, Shape::from(vec![1; shape.len()]).with_dim(axis, shape[axis]))
+    }
+
+    fn merge_axes(&mut self, x: Value, axes: Range<usize>) -> Result<Value> {
+        let mut shape = self.shape(x).to_vec();
+        let merged = shape[axes.clone()].iter().product();
+        shape.splice(axes, [merged]);
+        self.reshape(x, shape)
+    }
+
+    fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        let kept = self.shape(x).iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(x, kept.map(|(_, &size)| size).collect::<Shape>())
+    }
+
+    fn flip(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let part = |(other, &len): (usize, &usize)| match len {
+            2.. if other == axis => SliceAxis { start: len - 1, len, step: -1 },
+            _ => (0..len).into(),
+        };
+        self.apply(Op::Slice(self.shape(x).iter().enumerate().map(part).collect()), &[x])
+    }
+
+    fn pad_zeros(&mut self, x: Value, pads: impl Fn(usize) -> [usize; 2]) -> Result<Value> {
+        let zero = self.scalar_like(x, 0);
+        self.apply(Op::Pad(PadMode::Constant, (0..self.rank(x)).map(pads).collect()), &[x, zero])
+    }
+
+    fn check_stretches(&self, x: Value, shape: &Shape) -> Result<()> {
+        let own = self.shape(x);
+        ensure!(own.broadcast(shape).as_ref() == Some(shape), "cannot broadcast {own} to {shape}");
+        Ok(())
+    }
+
+    fn channels_last(
+        &mut self,
+        x: Value,
+        body: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let rank = self.rank(x);
+        ensure!(rank >= 3, "the input must be [batch, channels, spatial…], not {}", self.shape(x));
+        let mut order: ingot_graph::Axes = (0..rank).collect();
+        order[1..].rotate_left(1);
+        let x = self.transpose(x, &order)?;
+        let y = body(self, x)?;
+        order[1..].rotate_right(2);
+        self.transpose(y, &order)
+    }
+}

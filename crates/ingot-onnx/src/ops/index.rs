@@ -1,0 +1,102 @@
+//! Gathers and scatters.
+
+use ingot_graph::{BinaryOp, CompareOp, Graph, Op, Result, Value, ensure};
+use ingot_tensor::{DType, Shape};
+
+use super::node::axis;
+use super::{Compose, Node, Operator, op};
+
+pub const OPERATORS: &[Operator] = &[
+    op("Gather", 2, |g, node| gather(g, node, Op::Gather)).with("axis"),
+    op("GatherElements", 2, |g, node| gather(g, node, Op::GatherElements)).with("axis"),
+    op("GatherND", 2, gather_nd).with("batch_dims"),
+    op("ReverseSequence", 2, reverse_sequence).with("batch_axis time_axis"),
+    op("Scatter", 3, scatter_elements).with("axis"),
+    op("ScatterElements", 3, scatter_elements).with("axis reduction").refusing("the reduction `mean`"),
+    op("ScatterND", 3, scatter_nd).with("reduction").refusing("the reduction `mean`"),
+];
+
+fn gather(g: &mut Graph, node: &Node, op: fn(usize) -> Op) -> Result<Value> {
+    let x = node.input(0)?;
+    g.apply(op(node.axis(0, g.rank(x))?), &[x, node.input(1)?])
+}
+
+fn reduction(node: &Node, dtype: DType) -> Result<Option<BinaryOp>> {
+    let (add, mul) =
+        if dtype == DType::Bool { (BinaryOp::Or, BinaryOp::And) } else { (BinaryOp::Add, BinaryOp::Mul) };
+    let (max, min) = (BinaryOp::Max, BinaryOp::Min);
+    node.choice(
+        "reduction",
+        &[("none", None), ("add", Some(add)), ("mul", Some(mul)), ("max", Some(max)), ("min", Some(min))],
+    )
+}
+
+fn scatter_elements(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let op = Op::ScatterElements(node.axis(0, g.rank(x))?, reduction(node, g.dtype(x))?);
+    g.apply(op, &[x, node.input(1)?, node.input(2)?])
+}
+
+/// Merges the axes of `x` that the batch and the tuples in `indices` address, and turns each tuple into one
+/// index of that first axis.
+fn linearize(g: &mut Graph, x: Value, indices: Value, batch: usize) -> Result<(Value, Value)> {
+    let (shape, listed) = (g.shape(x).clone(), g.shape(indices).clone());
+    ensure!(batch < listed.len(), "indices of shape {listed} do not hold tuples");
+    let (last, tuples) = (listed.len() - 1, &listed[..listed.len() - 1]);
+    let addressed = batch + listed[last];
+    let fits = addressed <= shape.len() && shape[..batch] == listed[..batch];
+    ensure!(fits, "indices of shape {listed} do not fit {shape}");
+    let mut linear = g.scalar(DType::I64, 0.0);
+    for (axis, &size) in shape[..addressed].iter().enumerate() {
+        let index = if axis < batch {
+            g.positions(tuples, axis)?
+        } else {
+            let column = g.narrow(indices, last, axis - batch..axis - batch + 1)?;
+            let column = g.reshape(column, tuples)?;
+            // Looking an index up among the positions resolves a negative one, and rejects one out of range.
+            let positions = g.positions(&[size], 0)?;
+            g.apply(Op::Gather(0), &[positions, column])?
+        };
+        linear = g.scale(linear, size as f64)?;
+        linear = g.add(linear, index)?;
+    }
+    Ok((g.merge_axes(x, 0..addressed)?, g.broadcast(linear, tuples)?))
+}
+
+fn gather_nd(g: &mut Graph, node: &Node) -> Result<Value> {
+    let batch = node.get_or("batch_dims", 0_i64)?;
+    ensure!(batch >= 0, "batch_dims must not be negative");
+    let (rows, indices) = linearize(g, node.input(0)?, node.input(1)?, batch as usize)?;
+    g.apply(Op::Gather(0), &[rows, indices])
+}
+
+fn scatter_nd(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, updates) = (node.input(0)?, node.input(2)?);
+    let (rows, indices) = linearize(g, x, node.input(1)?, 0)?;
+    let expected = Shape::from([g.shape(indices), &g.shape(rows)[1..]].concat());
+    ensure!(
+        *g.shape(updates) == expected,
+        "the updates must have shape {expected}, not {}",
+        g.shape(updates)
+    );
+    let rows = g.merge_axes(rows, 1..g.rank(rows))?;
+    let shape = [g.shape(indices).elements(), g.shape(rows)[1]];
+    let indices = g.reshape(indices, [shape[0], 1])?;
+    let operands = [rows, g.broadcast(indices, &shape)?, g.reshape(updates, shape)?];
+    let y = g.apply(Op::ScatterElements(0, reduction(node, g.dtype(x))?), &operands)?;
+    g.reshape(y, g.shape(x).clone())
+}
+
+fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, lens) = (node.input(0)?, node.input(1)?);
+    let shape = g.shape(x).clone();
+    let batch = axis(node.get_or("batch_axis", 1)?, shape.len())?;
+    let time = axis(node.get_or("time_axis", 0)?, shape.len())?;
+    ensure!(batch != time, "the batch and the time are both axis {time}");
+    let lens = g.reshape(lens, Shape::from(vec![1; shape.len()]).with_dim(batch, shape[batch]))?;
+    let (steps, last) = (g.positions(&shape, time)?, g.with_scalar(BinaryOp::Sub, lens, 1)?);
+    let (is_inside, mirrored) = (g.compare(CompareOp::Less, steps, lens)?, g.sub(last, steps)?);
+    let indices = g.select(is_inside, mirrored, steps)?;
+    let indices = g.broadcast(indices, &shape)?;
+    g.apply(Op::GatherElements(time), &[x, indices])
+}

@@ -1,0 +1,47 @@
+//! Matrix products.
+
+use ingot_graph::{Axes, Graph, Result, Value, ensure};
+
+use super::einsum::einsum;
+use super::{ANY, Compose, Node, Operator, op, unsupported};
+
+pub const OPERATORS: &[Operator] = &[
+    op("Einsum", ANY, einsum).with("equation"),
+    op("Gemm", 3, gemm).with("alpha beta transA transB").refusing("fractional factors on integers"),
+    op("MatMul", 2, |g, node| matmul(g, node.input(0)?, node.input(1)?)),
+];
+
+/// The product as numpy defines it: a vector is a row on the left and a column on the right.
+fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
+    let (left, right) = (g.rank(a), g.rank(b));
+    ensure!(left > 0 && right > 0, "cannot multiply {} and {}: one is a scalar", g.shape(a), g.shape(b));
+    let b = if right == 1 { g.merge_axes(b, 1..1)? } else { b };
+    let product = g.matmul(a, b)?;
+    let rank = g.rank(product);
+    let added: Axes =
+        [(left, rank - 2), (right, rank - 1)].iter().filter(|side| side.0 == 1).map(|side| side.1).collect();
+    if added.is_empty() { Ok(product) } else { g.squeeze(product, &added) }
+}
+
+fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let mut operand = |index, transposed| {
+        let x = node.input(index)?;
+        let mut order: Axes = (0..g.rank(x)).collect();
+        if let (true, [.., rows, columns]) = (node.get_or(transposed, false)?, &mut order[..]) {
+            std::mem::swap(rows, columns);
+        }
+        g.transpose(x, &order)
+    };
+    let (a, b) = (operand(0, "transA")?, operand(1, "transB")?);
+    ensure!(g.rank(b) == 2, "input 1 must be a matrix, not {}", g.ty(b));
+    let (alpha, beta): (f32, f32) = (node.get_or("alpha", 1.0)?, node.get_or("beta", 1.0)?);
+    if g.dtype(a).is_integer() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
+        return unsupported("a fractional alpha or beta on integers");
+    }
+    let product = matmul(g, a, b)?;
+    let product = g.scale(product, alpha)?;
+    let Some(c) = node.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    g.check_stretches(c, g.shape(product))?;
+    let c = g.scale(c, beta)?;
+    g.add(product, c)
+}

@@ -1,0 +1,173 @@
+//! Normalisation.
+
+use std::ops::Range;
+
+use ingot_graph::{
+    Axes, BinaryOp, Float, Graph, Op, PoolOp, ReduceOp, Result, UnaryOp, Value, WindowAxis, ensure,
+};
+use ingot_tensor::{DType, Shape};
+
+use super::node::{ascending, axes};
+use super::reduce::{l1_norm, l2_norm};
+use super::{Compose, Lowering, Node, Operator, op, row, unsupported};
+
+// Statistics are never less precise than float32, whatever `stash_type` allows.
+pub const OPERATORS: &[Operator] = &[
+    op("BatchNormalization", 5, batch_norm)
+        .with("epsilon momentum spatial training_mode")
+        .since(7)
+        .widened()
+        .refusing("training; `spatial` = 0"),
+    op("GroupNormalization", 3, group_norm).with("epsilon num_groups stash_type").widened(),
+    op("InstanceNormalization", 3, instance_norm).with("epsilon").widened(),
+    row("LayerNormalization", 3, Lowering::Many(layer_norm)).with("axis epsilon stash_type").widened(),
+    op("LpNormalization", 1, lp_norm).with("axis p").widened(),
+    op("LRN", 1, lrn).with("alpha beta bias size").widened(),
+    op("MeanVarianceNormalization", 1, mean_variance_norm).with("axes epsilon").widened(),
+    op("RMSNormalization", 2, rms_norm).with("axis epsilon stash_type"),
+];
+
+fn epsilon(node: &Node) -> Result<f32> {
+    node.get_or("epsilon", 1e-5)
+}
+
+fn normalize(g: &mut Graph, node: &Node, x: Value, axes: Range<usize>, centre: bool) -> Result<Value> {
+    g.apply(Op::Normalize { axes: axes.collect(), epsilon: Float(epsilon(node)?), centre }, &[x])
+}
+
+/// `x × scale + bias`, in the shape of `x`.
+fn affine(g: &mut Graph, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
+    [scale].into_iter().chain(bias).try_for_each(|operand| g.check_stretches(operand, g.shape(x)))?;
+    let scaled = g.mul(x, scale)?;
+    bias.map_or(Ok(scaled), |bias| g.add(scaled, bias))
+}
+
+fn channels(g: &Graph, x: Value) -> Result<usize> {
+    ensure!(g.rank(x) >= 2, "the input must be [batch, channels, …], not {}", g.shape(x));
+    Ok(g.shape(x)[1])
+}
+
+/// An input with a value for each channel of `x`, typed like `x` and shaped to stretch to it.
+fn per_channel(g: &mut Graph, node: &Node, index: usize, x: Value) -> Result<Value> {
+    let (values, channels) = (node.input(index)?, channels(g, x)?);
+    let shape = g.shape(values);
+    ensure!(shape.elements() == channels, "input {index} of shape {shape} does not fit {channels} channels");
+    let values = g.cast(values, g.dtype(x))?;
+    g.reshape(values, Shape::from(vec![1; g.rank(x)]).with_dim(1, channels))
+}
+
+fn channel_affine(g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
+    let (scale, bias) = (per_channel(g, node, 1, x)?, per_channel(g, node, 2, x)?);
+    affine(g, x, scale, Some(bias))
+}
+
+/// The mean of `x`, what is left of `x` without it, and the variance.
+fn moments(g: &mut Graph, x: Value, axes: &[usize]) -> Result<[Value; 3]> {
+    let mean = g.reduce(ReduceOp::Mean, x, axes)?;
+    let centred = g.sub(x, mean)?;
+    let squares = g.mul(centred, centred)?;
+    Ok([mean, centred, g.reduce(ReduceOp::Mean, squares, axes)?])
+}
+
+fn deviation(g: &mut Graph, node: &Node, variance: Value) -> Result<Value> {
+    let variance = g.with_scalar(BinaryOp::Add, variance, epsilon(node)?)?;
+    g.unary(UnaryOp::Sqrt, variance)
+}
+
+fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    // Before opset 14, it is the outputs that ask for training.
+    if node.get_or("training_mode", node.opset < 14 && node.outputs > 1)? {
+        return unsupported("training mode");
+    }
+    if !node.get_or("spatial", true)? {
+        return unsupported("spatial = 0");
+    }
+    let input = node.input(0)?;
+    let x = if g.rank(input) == 1 { g.merge_axes(input, 1..1)? } else { input };
+    let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|index| per_channel(g, node, index, x));
+    let deviation = deviation(g, node, variance?)?;
+    let factor = g.div(scale?, deviation)?;
+    let shift = g.mul(mean?, factor)?;
+    let offset = g.sub(bias?, shift)?;
+    let y = affine(g, x, factor, Some(offset))?;
+    g.reshape(y, g.shape(input).clone())
+}
+
+fn instance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let y = normalize(g, node, x, 2..g.rank(x), true)?;
+    channel_affine(g, node, y)
+}
+
+fn group_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let (shape, channels, groups) = (g.shape(x).clone(), channels(g, x)?, node.require("num_groups")?);
+    ensure!(channels.is_multiple_of(groups), "{channels} channels do not split in {groups} groups");
+    let grouped = g.reshape(x, [shape[0], groups, shape[1..].iter().product::<usize>() / groups])?;
+    let y = normalize(g, node, grouped, 2..3, true)?;
+    // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
+    let y = if node.opset < 21 { y } else { g.reshape(y, shape.clone())? };
+    let y = channel_affine(g, node, y)?;
+    g.reshape(y, shape)
+}
+
+fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+    let x = node.input(0)?;
+    let axes = node.axis(-1, g.rank(x))?..g.rank(x);
+    let normal = normalize(g, node, x, axes.clone(), true)?;
+    let y = affine(g, normal, node.input(1)?, node.optional(2))?;
+    if node.outputs <= 1 {
+        return Ok(vec![y]);
+    }
+    let [mean, _, variance] = moments(g, x, &axes.collect::<Axes>())?;
+    let deviation = deviation(g, node, variance)?;
+    let inverse = g.unary(UnaryOp::Reciprocal, deviation)?;
+    let dtype = node.dtype("stash_type")?.unwrap_or(DType::F32);
+    Ok(vec![y, g.cast(mean, dtype)?, g.cast(inverse, dtype)?])
+}
+
+fn rms_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, scale) = (node.input(0)?, node.input(1)?);
+    let normal = normalize(g, node, x, node.axis(-1, g.rank(x))?..g.rank(x), false)?;
+    let normal = g.cast(normal, g.dtype(scale))?;
+    affine(g, normal, scale, None)
+}
+
+fn mean_variance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let axes = match node.get_or::<&[i64]>("axes", &[0, 2, 3])? {
+        [] => (0..g.rank(x)).collect(),
+        listed => ascending(axes(listed, g.rank(x))?),
+    };
+    let [_, centred, variance] = moments(g, x, &axes)?;
+    let deviation = g.unary(UnaryOp::Sqrt, variance)?;
+    let divisor = g.with_scalar(BinaryOp::Add, deviation, node.get_or("epsilon", 1e-9_f32)?)?;
+    g.div(centred, divisor)
+}
+
+fn lp_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+    let x = node.input(0)?;
+    let axes = [node.axis(-1, g.rank(x))?];
+    let norm = match node.get_or("p", 2_i64)? {
+        1 => l1_norm(g, x, &axes)?,
+        2 => l2_norm(g, x, &axes)?,
+        p => return unsupported(format_args!("p = {p}")),
+    };
+    let (unit, zero) = (g.div(x, norm)?, g.scalar_like(x, 0));
+    g.select_equal(norm, 0.0, zero, unit)
+}
+
+fn lrn(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, size): (_, usize) = (node.input(0)?, node.require("size")?);
+    channels(g, x)?;
+    // To a pool, `[batch, channels, pixels]` is an image whose one spatial axis is the channels.
+    let squares = g.mul(x, x)?;
+    let squares = g.merge_axes(squares, 2..g.rank(x))?;
+    let window = WindowAxis { kernel: size, pad: [(size - 1) / 2, size / 2], ..WindowAxis::POINT };
+    let sums = g.apply(Op::Pool(PoolOp::Sum, [window][..].into()), &[squares])?;
+    let sums = g.reshape(sums, g.shape(x).clone())?;
+    let base = g.scale(sums, f64::from(node.get_or("alpha", 1e-4_f32)?) / size as f64)?;
+    let base = g.with_scalar(BinaryOp::Add, base, node.get_or("bias", 1_f32)?)?;
+    let divisor = g.with_scalar(BinaryOp::Pow, base, node.get_or("beta", 0.75_f32)?)?;
+    g.div(x, divisor)
+}

@@ -1,0 +1,11 @@
+//! From a file to its messages, weights and declared types.
+
+mod decode;
+mod storage;
+mod types;
+mod weights;
+
+pub use decode::decode;
+pub use storage::Storage;
+pub use types::{dtype, value_info};
+pub use weights::{Totals, Weights};

@@ -1,0 +1,183 @@
+//! Where a model's bytes are: in memory, in its own file, or in files beside it.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{self, Component, Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ingot_graph::{Error, Result, WeightSource};
+use memmap2::{Mmap, UncheckedAdvice};
+use rustc_hash::FxHashMap;
+
+/// Data files past this many are opened for each read, since a model may have one for every tensor.
+const MAX_OPEN_FILES: usize = 64;
+
+/// The bytes of a model that is being loaded.
+pub struct Storage {
+    bytes: Bytes,
+    disk: Option<Disk>,
+}
+
+struct Disk {
+    file: Arc<DataFile>,
+    mapping: Arc<Mmap>,
+    /// The folder that the user named the model in, which is not its real one if it is a link.
+    folder: PathBuf,
+    external: FxHashMap<String, Arc<DataFile>>,
+}
+
+impl Storage {
+    pub fn in_memory(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), disk: None }
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let folder = path::absolute(path).map_err(file_error)?.with_file_name("");
+        let (file, handle) = DataFile::open(path)?;
+        // SAFETY: the mapping is read only while the model loads; weights are read through the handle. As with
+        // any mapped file, the caller must not rewrite it during that one call.
+        #[allow(unsafe_code)]
+        let mapping = Arc::new(unsafe { Mmap::map(&handle) }.map_err(file_error)?);
+        let file = Arc::new(DataFile { handle: Some(handle), ..file });
+        let bytes = Bytes::from_owner(SharedMapping(mapping.clone()));
+        Ok(Self { bytes, disk: Some(Disk { file, mapping, folder, external: FxHashMap::default() }) })
+    }
+
+    /// The contents of the model's own file.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Gives back the pages that loading touched.
+    pub fn release_pages(self) {
+        if let Some(disk) = self.disk {
+            // SAFETY: the mapping is shared and read-only, so a dropped page would come back as it was.
+            #[allow(unsafe_code)]
+            let _ = unsafe { disk.mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+    }
+
+    /// A weight that is a non-empty slice of [`Self::bytes`].
+    pub fn embedded(&self, slice: &Bytes) -> Arc<dyn WeightSource> {
+        let Some(disk) = &self.disk else { return Arc::new(InMemory(slice.clone())) };
+        let offset = (slice.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64;
+        Arc::new(InFile { file: disk.file.clone(), offset })
+    }
+
+    /// A weight of `len` bytes in the file at `location`, relative to the model.
+    pub fn external(&mut self, location: &str, offset: u64, len: u64) -> Result<Arc<dyn WeightSource>> {
+        let within = |error: Error| error.within(format_args!("external data {location:?}"));
+        let file = match &mut self.disk {
+            Some(disk) => disk.external_file(location),
+            None => Err(Error::File("a model given as bytes has no folder; open it by its path".into())),
+        };
+        let file = file.map_err(within)?;
+        let (size, end) = (file.metadata.len(), offset.saturating_add(len));
+        if size < end {
+            let message = format!("the file is truncated: it has {size} bytes, and the tensor ends at {end}");
+            return Err(within(Error::File(message)));
+        }
+        Ok(Arc::new(InFile { file, offset }))
+    }
+}
+
+impl Disk {
+    fn external_file(&mut self, location: &str) -> Result<Arc<DataFile>> {
+        if let Some(file) = self.external.get(location) {
+            return Ok(file.clone());
+        }
+        let (file, handle) = DataFile::open(&self.confine(Path::new(location))?)?;
+        let handle = (self.external.len() < MAX_OPEN_FILES).then_some(handle);
+        Ok(self.external.entry(location.into()).or_insert(Arc::new(DataFile { handle, ..file })).clone())
+    }
+
+    /// The real path of a data file. A model from a stranger must not be able to read any file it likes.
+    fn confine(&self, location: &Path) -> Result<PathBuf> {
+        let outside = || Error::File("it lies outside the model's folder, which is not allowed".into());
+        if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(outside());
+        }
+        let path = self.folder.join(location).canonicalize().map_err(|error| {
+            Error::File(format!("{}; it belongs in {}", file_error(error), self.folder.display()))
+        })?;
+        // In a Hugging Face cache, the model and its data are both links into one folder of blobs.
+        let folders = [self.folder.canonicalize().map_err(file_error)?, self.file.path.with_file_name("")];
+        if folders.iter().any(|folder| path.starts_with(folder)) { Ok(path) } else { Err(outside()) }
+    }
+}
+
+struct SharedMapping(Arc<Mmap>);
+
+impl AsRef<[u8]> for SharedMapping {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A file as it was when the model was opened.
+struct DataFile {
+    path: PathBuf,
+    metadata: Metadata,
+    handle: Option<File>,
+}
+
+impl DataFile {
+    fn open(path: &Path) -> Result<(Self, File)> {
+        // Opening a pipe would wait for a writer, so look first.
+        let kind = fs::metadata(path).map_err(file_error)?.file_type();
+        if !kind.is_file() {
+            let what = if kind.is_dir() { "a folder" } else { "a pipe or a device" };
+            return Err(Error::File(format!("it is {what}, not a file")));
+        }
+        let open = || {
+            let handle = File::open(path)?;
+            Ok((Self { path: path.canonicalize()?, metadata: handle.metadata()?, handle: None }, handle))
+        };
+        open().map_err(file_error)
+    }
+
+    fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        let handle = match &self.handle {
+            Some(handle) => handle,
+            None => &Self::open(&self.path)?.1,
+        };
+        let outcome = handle.read_exact_at(bytes, offset);
+        // Checking after the read also catches a write during it.
+        let stamp = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
+        if stamp(&handle.metadata().map_err(file_error)?) != stamp(&self.metadata) {
+            return Err(Error::File("the file has changed since the model was opened; open it again".into()));
+        }
+        outcome.map_err(file_error)
+    }
+}
+
+fn file_error(error: io::Error) -> Error {
+    Error::File(if error.kind() == io::ErrorKind::NotFound {
+        "no such file".into()
+    } else {
+        error.to_string()
+    })
+}
+
+/// A weight that is held in memory.
+pub struct InMemory(pub Bytes);
+
+impl WeightSource for InMemory {
+    fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.0);
+        Ok(())
+    }
+}
+
+struct InFile {
+    file: Arc<DataFile>,
+    offset: u64,
+}
+
+impl WeightSource for InFile {
+    fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        self.file.read(self.offset, bytes).map_err(|error| error.within(self.file.path.display()))
+    }
+}

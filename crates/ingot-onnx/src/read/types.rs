@@ -1,0 +1,56 @@
+//! Element types and declared shapes.
+
+use ingot_graph::{Dim, Error, Result, ValueInfo};
+use ingot_tensor::DType;
+
+use crate::proto::ValueInfoProto;
+use crate::proto::tensor_proto::DataType;
+use crate::proto::tensor_shape_proto::{Dimension, dimension};
+use crate::proto::type_proto::Value as Kind;
+
+/// The element type that ONNX numbers `code`.
+pub fn dtype(code: i64) -> Result<DType> {
+    let known = i32::try_from(code).ok().and_then(|code| DataType::try_from(code).ok());
+    Ok(match known.ok_or_else(|| Error::Unsupported(format!("element type {code}")))? {
+        DataType::Float => DType::F32,
+        DataType::Double => DType::F64,
+        DataType::Float16 => DType::F16,
+        DataType::Bfloat16 => DType::BF16,
+        DataType::Int8 => DType::I8,
+        DataType::Int16 => DType::I16,
+        DataType::Int32 => DType::I32,
+        DataType::Int64 => DType::I64,
+        DataType::Uint8 => DType::U8,
+        DataType::Uint16 => DType::U16,
+        DataType::Uint32 => DType::U32,
+        DataType::Uint64 => DType::U64,
+        DataType::Bool => DType::Bool,
+        DataType::Undefined => return Err(Error::Invalid("the element type is missing".into())),
+        other => return Err(Error::Unsupported(format!("type {}", other.as_str_name().to_lowercase()))),
+    })
+}
+
+/// A declared input or output, with the reason why it has no element type if it has none.
+pub fn value_info(proto: &ValueInfoProto) -> (ValueInfo, Option<Error>) {
+    let unsupported = |kind: &str| (Err(Error::Unsupported(format!("{kind} values"))), None);
+    let (element, shape) = match proto.r#type.as_ref().and_then(|ty| ty.value.as_ref()) {
+        None => (dtype(0), None),
+        Some(Kind::TensorType(tensor)) => (dtype(tensor.elem_type().into()), tensor.shape.as_ref()),
+        Some(Kind::SequenceType(_)) => unsupported("sequence"),
+        Some(Kind::MapType(_)) => unsupported("map"),
+        Some(Kind::OptionalType(_)) => unsupported("optional"),
+        Some(Kind::SparseTensorType(_)) => unsupported("sparse"),
+        Some(Kind::OpaqueType(_)) => unsupported("opaque"),
+    };
+    let shape = shape.map(|shape| shape.dim.iter().map(dim).collect());
+    (ValueInfo { name: proto.name().into(), dtype: element.as_ref().ok().copied(), shape }, element.err())
+}
+
+fn dim(proto: &Dimension) -> Dim {
+    match &proto.value {
+        // Some exporters write -1 for a size that they do not know.
+        Some(dimension::Value::DimValue(size)) => usize::try_from(*size).map_or(Dim::Unknown, Dim::Fixed),
+        Some(dimension::Value::DimParam(name)) if !matches!(&**name, "" | "?") => Dim::Named(name.clone()),
+        _ => Dim::Unknown,
+    }
+}

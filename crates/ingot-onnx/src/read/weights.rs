@@ -1,0 +1,116 @@
+//! Turns stored tensors into constants.
+
+use std::sync::Arc;
+
+use ingot_graph::{Constant, Error, Result, WeightSource, ensure};
+use ingot_tensor::{DType, Shape, Tensor, TensorError, TensorType};
+
+use super::storage::InMemory;
+use super::{Storage, dtype};
+use crate::MAX_RANK;
+use crate::proto::TensorProto;
+use crate::proto::tensor_proto::DataLocation;
+
+const _: () = assert!(cfg!(target_endian = "little"), "ONNX data is little-endian, and is read as it is");
+
+/// Tensors of at most this many bytes are read at once, as they tend to be shapes, axes and scalars.
+const LITERAL_BYTES: usize = 1024;
+
+/// How much a model stores.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub elements: u64,
+    pub bytes: u64,
+}
+
+/// Reads the tensors of one model.
+pub struct Weights<'a> {
+    storage: &'a mut Storage,
+    next_id: u64,
+    pub totals: Totals,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(storage: &'a mut Storage) -> Self {
+        Self { storage, next_id: 0, totals: Totals::default() }
+    }
+
+    /// Checks that a tensor's data is all there, and reads it if it is tiny.
+    pub fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
+        let ty = tensor_type(proto)?;
+        let constant = match &proto.raw_data {
+            _ if proto.data_location() == DataLocation::External => {
+                let source = self.external(proto, &ty)?;
+                self.stored(ty, source)?
+            }
+            Some(raw) if raw.len() > LITERAL_BYTES => {
+                check_size(&ty, raw.len())?;
+                self.stored(ty, self.storage.embedded(raw))?
+            }
+            Some(raw) if !raw.is_empty() => Constant::literal(Tensor::from_bytes(ty, raw)?),
+            _ => {
+                let bytes = typed_data(proto, ty.dtype);
+                check_size(&ty, bytes.len())?;
+                self.stored(ty, Arc::new(InMemory(bytes.into())))?
+            }
+        };
+        self.totals.elements = self.totals.elements.saturating_add(constant.ty().shape.elements() as u64);
+        self.totals.bytes = self.totals.bytes.saturating_add(constant.ty().bytes() as u64);
+        Ok(constant)
+    }
+
+    fn stored(&mut self, ty: TensorType, source: Arc<dyn WeightSource>) -> Result<Constant> {
+        if ty.bytes() > LITERAL_BYTES {
+            self.next_id += 1;
+            return Ok(Constant::source(ty, self.next_id, source));
+        }
+        let mut tensor = Tensor::zeros(ty)?;
+        source.read(tensor.bytes_mut())?;
+        Ok(Constant::literal(tensor))
+    }
+
+    fn external(&mut self, proto: &TensorProto, ty: &TensorType) -> Result<Arc<dyn WeightSource>> {
+        let field =
+            |key| proto.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
+        let number = |key, default: usize| {
+            let Some(text) = field(key) else { return Ok(default) };
+            text.parse().map_err(|_| Error::Invalid(format!("the {key} of its external data is {text:?}")))
+        };
+        let location = field("location").unwrap_or_default();
+        ensure!(!location.is_empty(), "its external data has no location");
+        check_size(ty, number("length", ty.bytes())?)?;
+        self.storage.external(location, number("offset", 0)? as u64, ty.bytes() as u64)
+    }
+}
+
+fn tensor_type(proto: &TensorProto) -> Result<TensorType> {
+    if proto.segment.is_some() {
+        return Err(Error::Unsupported("tensors stored in segments".into()));
+    }
+    let dims = &proto.dims;
+    ensure!(dims.len() <= MAX_RANK, "it has {} axes, and the limit is {MAX_RANK}", dims.len());
+    ensure!(dims.iter().all(|&size| size >= 0), "its shape {dims:?} has a negative size");
+    let shape: Shape = dims.iter().map(|&size| size as usize).collect();
+    let ty = TensorType::new(dtype(proto.data_type().into())?, shape);
+    ensure!(ty.is_addressable(), "{}", TensorError::TooLarge(ty));
+    Ok(ty)
+}
+
+fn check_size(ty: &TensorType, bytes: usize) -> Result<()> {
+    if ty.bytes() == bytes { Ok(()) } else { Err(TensorError::Size { ty: ty.clone(), bytes }.into()) }
+}
+
+/// The bytes of a tensor that is stored as a list of numbers. A narrow type fills the low bytes of each.
+fn typed_data(proto: &TensorProto, dtype: DType) -> Vec<u8> {
+    let (bytes, width): (&[u8], _) = match dtype {
+        DType::F32 => (bytemuck::cast_slice(&proto.float_data), 4),
+        DType::F64 => (bytemuck::cast_slice(&proto.double_data), 8),
+        DType::I64 => (bytemuck::cast_slice(&proto.int64_data), 8),
+        DType::U32 | DType::U64 => (bytemuck::cast_slice(&proto.uint64_data), 8),
+        _ => (bytemuck::cast_slice(&proto.int32_data), 4),
+    };
+    match dtype.size() {
+        size if size == width => bytes.to_vec(),
+        size => bytes.chunks_exact(width).flat_map(|number| &number[..size]).copied().collect(),
+    }
+}
