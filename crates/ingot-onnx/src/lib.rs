@@ -10,6 +10,8 @@ mod plan;
 mod read;
 mod stage;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 #[allow(clippy::all, dead_code)]
 mod proto {

@@ -3,7 +3,7 @@
 use ingot_graph::{BinaryOp, CompareOp, Extreme, Float, Graph, Op, ReduceOp, Result, UnaryOp, Value, ensure};
 use ingot_tensor::DType;
 
-use super::math::unary;
+use super::math::{log1p, unary};
 use super::{Compose, Lowering, Node, Operator, op, row, unsupported};
 
 pub const OPERATORS: &[Operator] = &[
@@ -157,9 +157,15 @@ fn along_axis(g: &mut Graph, node: &Node, f: fn(&mut Graph, Value, usize) -> Res
 fn log_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     let largest = g.reduce(ReduceOp::Max, x, &[axis])?;
     let shifted = g.sub(x, largest)?;
+    // The largest elements add exactly 1 each. Summing them apart keeps what the others add, however little.
     let exp = g.unary(UnaryOp::Exp, shifted)?;
-    let sum = g.reduce(ReduceOp::Sum, exp, &[axis])?;
-    let log = g.unary(UnaryOp::Log, sum)?;
+    let whole = g.unary(UnaryOp::Floor, exp)?;
+    let fraction = g.sub(exp, whole)?;
+    let (ones, rest) =
+        (g.reduce(ReduceOp::Sum, whole, &[axis])?, g.reduce(ReduceOp::Sum, fraction, &[axis])?);
+    let ties = g.with_scalar(BinaryOp::Sub, ones, 1)?;
+    let excess = g.add(ties, rest)?;
+    let log = log1p(g, excess)?;
     g.sub(shifted, log)
 }
 

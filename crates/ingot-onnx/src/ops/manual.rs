@@ -1,5 +1,6 @@
 //! Writes `docs/operators.md` from the table.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::{env, fs};
 
@@ -8,7 +9,7 @@ use super::{FAMILIES, NEWEST_OPSET, Operator};
 const UPDATE: &str = "UPDATE_DOCS=1 cargo test -p ingot-onnx";
 
 fn manual() -> String {
-    let count: usize = FAMILIES.iter().map(|(_, rows)| rows.len()).sum();
+    let count = Operator::all().count();
     let mut page = format!(
         "\
 <!-- Generated from crates/ingot-onnx/src/ops by `{UPDATE}`. -->
@@ -39,8 +40,7 @@ time, the run pauses there, and the rest of the model is compiled once for each 
 }
 
 fn line(row: &Operator) -> String {
-    let attributes: Vec<_> =
-        row.attributes.split_ascii_whitespace().map(|name| format!("`{name}`")).collect();
+    let attributes: Vec<_> = row.attributes().map(|name| format!("`{name}`")).collect();
     let deciding: Vec<_> = row.deciding.iter().map(usize::to_string).collect();
     format!("| {} | {} | {} | {} |\n", row.name, attributes.join(", "), deciding.join(", "), row.refused)
 }
@@ -56,7 +56,6 @@ fn the_manual_is_up_to_date() {
 
 #[test]
 fn no_operator_has_two_rows() {
-    for row in FAMILIES.iter().flat_map(|(_, rows)| *rows) {
-        assert!(std::ptr::eq(row, Operator::named(row.name).unwrap()), "{} has two rows", row.name);
-    }
+    let names: Vec<_> = Operator::all().map(|row| row.name).collect();
+    assert_eq!(names.iter().collect::<HashSet<_>>().len(), names.len());
 }

@@ -24,10 +24,10 @@ pub const OPERATORS: &[Operator] = &[
     op("Div", 2, |g, node| binary(g, node, BinaryOp::Div)),
     op("Erf", 1, |g, node| unary(g, node, UnaryOp::Erf)),
     op("Exp", 1, |g, node| unary(g, node, UnaryOp::Exp)),
-    op("Expm1", 1, |g, node| near_identity(g, node, expm1)),
+    op("Expm1", 1, |g, node| near_identity(g, node.input(0)?, expm1)),
     op("Floor", 1, |g, node| unary(g, node, UnaryOp::Floor)),
     op("Log", 1, |g, node| unary(g, node, UnaryOp::Log)),
-    op("Log1p", 1, |g, node| near_identity(g, node, log1p)),
+    op("Log1p", 1, |g, node| log1p(g, node.input(0)?)),
     op("Max", ANY, |g, node| fold(g, node, BinaryOp::Max)),
     op("Mean", ANY, mean).widened(),
     op("Min", ANY, |g, node| fold(g, node, BinaryOp::Min)),
@@ -112,8 +112,7 @@ fn clamp_bound(g: &Graph, bound: Option<Value>, default: f32) -> Result<Option<F
 }
 
 /// A function that must stay accurate near 0, where it is `x`. It is computed in float64.
-fn near_identity(g: &mut Graph, node: &Node, f: fn(&mut Graph, Value) -> Result<Value>) -> Result<Value> {
-    let input = node.input(0)?;
+fn near_identity(g: &mut Graph, input: Value, f: fn(&mut Graph, Value) -> Result<Value>) -> Result<Value> {
     let x = g.cast(input, DType::F64)?;
     let (y, successor) = (f(g, x)?, g.with_scalar(BinaryOp::Add, x, 1)?);
     let y = g.select_equal(successor, 1.0, x, y)?;
@@ -128,10 +127,12 @@ fn expm1(g: &mut Graph, x: Value) -> Result<Value> {
 }
 
 /// `ln(1 + x)`, corrected by how much of `x` the sum kept.
-fn log1p(g: &mut Graph, x: Value) -> Result<Value> {
-    let sum = g.with_scalar(BinaryOp::Add, x, 1)?;
-    let (log, kept) = (g.unary(UnaryOp::Log, sum)?, g.with_scalar(BinaryOp::Sub, sum, 1)?);
-    let correction = g.div(x, kept)?;
-    let corrected = g.mul(log, correction)?;
-    g.select_equal(x, f64::INFINITY, x, corrected)
+pub fn log1p(g: &mut Graph, x: Value) -> Result<Value> {
+    near_identity(g, x, |g, x| {
+        let sum = g.with_scalar(BinaryOp::Add, x, 1)?;
+        let (log, kept) = (g.unary(UnaryOp::Log, sum)?, g.with_scalar(BinaryOp::Sub, sum, 1)?);
+        let correction = g.div(x, kept)?;
+        let corrected = g.mul(log, correction)?;
+        g.select_equal(x, f64::INFINITY, x, corrected)
+    })
 }

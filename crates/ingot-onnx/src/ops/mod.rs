@@ -54,7 +54,7 @@ const FAMILIES: &[(&str, &[Operator])] = &[
 
 /// A row of the table: an operator of the default domain.
 pub struct Operator {
-    name: &'static str,
+    pub name: &'static str,
     /// The most inputs that it takes.
     pub inputs: usize,
     pub lowering: Lowering,
@@ -112,16 +112,18 @@ impl Operator {
         Self { refused, ..self }
     }
 
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        FAMILIES.iter().flat_map(|(_, rows)| *rows)
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
-        static TABLE: LazyLock<FxHashMap<&str, &Operator>> = LazyLock::new(|| {
-            FAMILIES.iter().flat_map(|(_, rows)| *rows).map(|row| (row.name, row)).collect()
-        });
+        static TABLE: LazyLock<FxHashMap<&str, &Operator>> =
+            LazyLock::new(|| Operator::all().map(|row| (row.name, row)).collect());
         TABLE.get(name).copied()
     }
 
-    /// The table's copy of an attribute's name, if the operator takes it.
-    pub fn attribute(&self, name: &str) -> Option<&'static str> {
-        self.attributes.split_ascii_whitespace().find(|known| *known == name)
+    pub fn attributes(&self) -> impl Iterator<Item = &'static str> {
+        self.attributes.split_ascii_whitespace()
     }
 
     pub fn lower(&self, g: &mut Graph, node: Node) -> Result<SmallVec<[Value; 2]>> {

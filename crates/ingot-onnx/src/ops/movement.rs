@@ -126,24 +126,35 @@ fn center_crop_pad(g: &mut Graph, node: &Node) -> Result<Value> {
     crop_and_pad(g, x, changes, PadMode::Constant, zero)
 }
 
-/// Adds so many elements at each end of the given axes, after removing those that are negative.
+/// Adds so many elements at each end of the given axes, or removes them if the number is negative.
 fn crop_and_pad(
     g: &mut Graph,
-    mut x: Value,
+    x: Value,
     changes: impl Iterator<Item = (usize, [i64; 2])>,
     mode: PadMode,
     fill: Value,
 ) -> Result<Value> {
-    let mut pads = smallvec![[0, 0]; g.rank(x)];
+    let (mut added, mut removed) = (smallvec![[0, 0]; g.rank(x)], vec![[0, 0]; g.rank(x)]);
     for (axis, change) in changes {
-        let (size, [front, back]) =
-            (g.shape(x)[axis], change.map(|count| count.min(0).unsigned_abs() as usize));
-        ensure!(front.saturating_add(back) <= size, "the pads {change:?} remove more than {size} elements");
-        x = g.narrow(x, axis, front..size - back)?;
-        pads[axis] = change.map(|count| count.max(0) as usize);
+        added[axis] = change.map(|count| count.max(0) as usize);
+        removed[axis] = change.map(|count| count.min(0).unsigned_abs() as usize);
     }
-    let operands = if mode == PadMode::Constant { &[x, fill][..] } else { &[x] };
-    g.apply(Op::Pad(mode, pads), operands)
+    // A crop may reach through `x` into the fill. The other modes repeat only what the crop leaves.
+    if mode == PadMode::Constant {
+        let padded = g.apply(Op::Pad(mode, added), &[x, fill])?;
+        crop(g, padded, &removed)
+    } else {
+        let cropped = crop(g, x, &removed)?;
+        g.apply(Op::Pad(mode, added), &[cropped])
+    }
+}
+
+fn crop(g: &mut Graph, x: Value, removed: &[[usize; 2]]) -> Result<Value> {
+    let part = |(&size, &[front, back]): (&usize, &[usize; 2])| {
+        ensure!(front.saturating_add(back) <= size, "cannot remove {front} + {back} of {size} elements");
+        Ok((front..size - back).into())
+    };
+    g.apply(Op::Slice(g.shape(x).iter().zip(removed).map(part).collect::<Result<_>>()?), &[x])
 }
 
 fn tile(g: &mut Graph, node: &Node) -> Result<Value> {

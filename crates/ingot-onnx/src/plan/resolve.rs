@@ -220,9 +220,8 @@ impl<'a> Resolver<'a> {
         let with = |what: String| Error::Unsupported(format!(" with {what}"));
         let mut attributes = Attributes::new();
         for proto in &node.attribute {
-            let name = operator
-                .attribute(proto.name())
-                .ok_or_else(|| with(format!("attribute {:?}", proto.name())))?;
+            let name = operator.attributes().find(|&name| name == proto.name());
+            let name = name.ok_or_else(|| with(format!("attribute {:?}", proto.name())))?;
             ensure!(attributes.iter().all(|(other, _)| *other != name), "attribute {name:?} is given twice");
             if matches!(operator.lowering, Lowering::If) {
                 continue;
