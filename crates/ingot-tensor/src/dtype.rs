@@ -74,8 +74,8 @@ macro_rules! dtypes {
 dtypes! {
     F32 "float32" f32, f64::from, |x| x as f32;
     F64 "float64" f64, f64::from, f64::from;
-    F16 "float16" f16, f16::to_f64, f16::from_f64;
-    BF16 "bfloat16" bf16, bf16::to_f64, bf16::from_f64;
+    F16 "float16" f16, f16::to_f64, |x| f16::from_f32(round_to_odd(x));
+    BF16 "bfloat16" bf16, bf16::to_f64, |x| bf16::from_f32(round_to_odd(x));
     I8 "int8" i8, f64::from, |x| x as i8;
     I16 "int16" i16, f64::from, |x| x as i16;
     I32 "int32" i32, f64::from, |x| x as i32;
@@ -85,6 +85,16 @@ dtypes! {
     U32 "uint32" u32, f64::from, |x| x as u32;
     U64 "uint64" u64, |x| x as f64, |x| x as u64;
     Bool "bool" Bool, |x| f64::from(bool::from(x)), |x| Bool::from(x != 0.0);
+}
+
+/// An `f32` that rounds to 16 bits as `value` itself does. `half` rounds an `f64` twice, and so misjudges near ties.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) == value || !nearest.is_finite() {
+        return nearest;
+    }
+    let truncated = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+    f32::from_bits(truncated | 1)
 }
 
 /// Evaluates an expression with `$T` naming the [`Element`] type of a [`DType`].
