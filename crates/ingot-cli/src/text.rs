@@ -1,0 +1,102 @@
+//! Text for people: pages, tables, numbers and progress.
+
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::{ProgressBar, ProgressFinish};
+
+/// Text that is being put together. Names come from files, so all that goes in is made [`printable`].
+#[derive(Default)]
+pub(crate) struct Page(String);
+
+impl Page {
+    pub(crate) fn line(&mut self, text: &str) {
+        self.0 += printable(text).trim_end();
+        self.0.push('\n');
+    }
+
+    /// Starts a part of the page.
+    pub(crate) fn heading(&mut self, text: &str) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+        self.line(text);
+    }
+
+    /// Adds indented columns. `alignment` has a `<` or a `>` for each.
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        alignment: &str,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+        for (column, side) in table.column_iter_mut().zip(alignment.chars()) {
+            column.set_padding((2, 0));
+            column.set_cell_alignment(if side == '>' { CellAlignment::Right } else { CellAlignment::Left });
+        }
+        if !table.is_empty() {
+            table.lines().for_each(|line| self.line(&line));
+        }
+    }
+}
+
+impl From<Page> for String {
+    fn from(page: Page) -> Self {
+        page.0
+    }
+}
+
+/// Spells out control characters, which a terminal would obey.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+    }
+    shown
+}
+
+/// A number to four significant digits, with an exponent if it is very large or small.
+pub(crate) fn number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        size @ 1e-4..1e7 => format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize),
+        _ => format!("{value:.3e}"),
+    }
+}
+
+/// A count such as `25.56 M`.
+pub(crate) fn count(value: f64) -> String {
+    match [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|&(least, _)| value >= least) {
+        Some((unit, prefix)) => format!("{} {prefix}", number(value / unit)),
+        None => format!("{value:.0}"),
+    }
+}
+
+/// A size such as `97.49 MiB`.
+pub(crate) fn bytes(size: u64) -> String {
+    indicatif::BinaryBytes(size).to_string()
+}
+
+/// A type such as `float32[1, 10]`.
+pub(crate) fn tensor_type(dtype: &str, shape: &[usize]) -> String {
+    format!("{dtype}{shape:?}")
+}
+
+/// A bar, or a spinner if the number of steps is open. It shows only on a terminal, and leaves nothing behind.
+pub(crate) fn progress(steps: Option<usize>) -> ProgressBar {
+    let bar = steps.map_or_else(ProgressBar::new_spinner, |steps| ProgressBar::new(steps as u64));
+    bar.with_finish(ProgressFinish::AndClear)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_keep_four_digits() {
+        let shown = [0.0, 0.99934, -12.3456, 12345.6, 3.2e-7, f64::NAN].map(number);
+        assert_eq!(shown, ["0", "0.9993", "-12.35", "12346", "3.200e-7", "NaN"]);
+        assert_eq!([885.0, 52_300.0, 25_557_032.0].map(count), ["885", "52.30 k", "25.56 M"]);
+    }
+}

@@ -1,0 +1,105 @@
+use std::cmp::Reverse;
+
+use clap::Args;
+use ingot::{Model, Result};
+use ingot_tools::inspect::{Declared, Inspection, RunPlan, inspect};
+
+use super::assumed_note;
+use crate::Job;
+use crate::flags::{EngineFlags, ModelFile, ShapeFlag};
+use crate::text::{Page, bytes, count};
+
+/// A metadata value is cut after this many characters; JSON has it whole.
+const SHOWN_CHARACTERS: usize = 80;
+
+/// Show a model's inputs, outputs, operators and costs, and what Ingot cannot run
+#[derive(Args)]
+#[command(override_usage = "ingot inspect <MODEL> [OPTIONS]")]
+#[command(after_help = "Examples:
+  ingot inspect model.onnx
+  ingot inspect model.onnx --shape image:8,3,224,224 --graph")]
+pub(crate) struct Inspect {
+    #[command(flatten)]
+    model: ModelFile,
+    #[command(flatten)]
+    shape: ShapeFlag,
+    /// Also print the core graph, after the optimiser
+    #[arg(long)]
+    graph: bool,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+impl Job for Inspect {
+    type Report = Inspection;
+
+    fn work(&self) -> Result<Inspection> {
+        inspect(&Model::open(self.model.path()?)?, &self.engine.options()?, &self.shape.shapes, self.graph)
+    }
+
+    fn show(&self, report: &Inspection, page: &mut Page) {
+        show_file(report, page);
+        for (heading, values) in [("Inputs", &report.inputs), ("Outputs", &report.outputs)] {
+            page.heading(heading);
+            page.table("<<", values.iter().map(|Declared(value)| [value.name.clone(), value.to_string()]));
+        }
+
+        page.heading(&format!("Operators ({} nodes)", report.operators.values().sum::<usize>()));
+        let mut operators: Vec<_> = report.operators.iter().collect();
+        operators.sort_by_key(|&(_, nodes)| Reverse(nodes));
+        page.table("<>", operators.into_iter().map(|(name, nodes)| [name.clone(), nodes.to_string()]));
+
+        if let Some(plan) = &report.plan {
+            show_plan(plan, page);
+        } else if !report.unsupported.is_empty() {
+            page.heading("Unsupported nodes: Ingot cannot run this model");
+            page.table(
+                "<<",
+                report.unsupported.iter().map(|node| [node.name.clone(), node.operator.clone()]),
+            );
+        } else if let Some(reason) = &report.no_plan {
+            page.heading("The cost of a run is not known");
+            reason.lines().for_each(|line| page.line(&format!("  {line}")));
+        }
+    }
+}
+
+fn show_file(report: &Inspection, page: &mut Page) {
+    let opsets: Vec<_> =
+        report.opsets.iter().map(|(domain, version)| format!("{domain} {version}")).collect();
+    let facts = [
+        ("format", report.format.clone()),
+        ("producer", report.producer.clone()),
+        ("opsets", opsets.join(", ").trim().into()),
+        ("parameters", format!("{} in {}", count(report.parameters as f64), bytes(report.weight_bytes))),
+    ];
+    let metadata =
+        report.metadata.iter().map(|(key, value)| match value.char_indices().nth(SHOWN_CHARACTERS) {
+            Some((end, _)) => (&**key, format!("{}...", &value[..end])),
+            None => (&**key, value.clone()),
+        });
+    let rows = facts.into_iter().chain(metadata).filter(|(_, value)| !value.is_empty());
+    page.heading("Model");
+    page.table("<<", rows.map(|(name, value)| [name.into(), value]));
+}
+
+fn show_plan(plan: &RunPlan, page: &mut Page) {
+    let extent = if plan.complete { "" } else { ", until a shape or a branch depends on data" };
+    page.heading(&format!("One run{extent}{}", assumed_note(&plan.assumed)));
+    let values = plan.inputs.iter().chain(&plan.outputs);
+    let [peak, weights, arena, io] = [plan.peak_bytes, plan.constant_bytes, plan.arena_bytes, plan.io_bytes]
+        .map(|size| bytes(size as u64));
+    let costs = [
+        ["multiply-adds".into(), count(plan.multiply_adds as f64)],
+        ["commands".into(), plan.commands.to_string()],
+        [
+            "peak memory".into(),
+            format!("{peak}: weights {weights}, working {arena}, inputs and outputs {io}"),
+        ],
+    ];
+    page.table("<<", values.map(|Declared(value)| [value.name.clone(), value.to_string()]).chain(costs));
+    if let Some(graph) = &plan.graph {
+        page.heading("Core graph");
+        graph.lines().for_each(|line| page.line(&format!("  {line}")));
+    }
+}

@@ -1,0 +1,69 @@
+//! The best classes of a classifier's output, and their names.
+
+use std::path::{Path, PathBuf};
+
+use ingot::{Error, Result};
+use ingot_tensor::TensorView;
+use serde::Serialize;
+
+use crate::file::read_lines;
+
+/// The names of a model's classes.
+#[derive(Clone, Debug)]
+pub struct Labels {
+    names: Vec<String>,
+    path: PathBuf,
+}
+
+impl Labels {
+    /// Reads a text file with one name a line.
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { names: read_lines(path)?, path: path.into() })
+    }
+
+    /// One name for each class. TensorFlow's lists start with a background class that other models lack.
+    fn for_classes(&self, classes: usize) -> Result<&[String]> {
+        match &self.names[..] {
+            all if all.len() == classes => Ok(all),
+            [first, rest @ ..] if rest.len() == classes && first.to_lowercase().contains("background") => {
+                Ok(rest)
+            }
+            all => Err(Error::Argument(format!(
+                "{} has {} labels, but the model has {classes} classes; give one label a line for each",
+                self.path.display(),
+                all.len(),
+            ))),
+        }
+    }
+}
+
+/// A class and its score.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Class {
+    /// Its place in the output.
+    pub index: usize,
+    /// Its name, if labels were given.
+    pub label: Option<String>,
+    /// The output's value, as the model gave it.
+    pub score: f64,
+}
+
+/// The `count` best classes of each row of `scores`, best first.
+///
+/// Classes lie along the last axis, or along the second of a pooled `[batch, classes, 1, 1]`. Ties go to the lower
+/// index, and NaN comes first so that it is seen.
+pub fn top_classes(scores: TensorView<'_>, count: usize, labels: Option<&Labels>) -> Result<Vec<Vec<Class>>> {
+    let (&[_, classes, 1, 1] | &[.., classes]) = scores.shape() else {
+        return Err(Error::Argument(format!("--top needs a score for each class, not {}", scores.ty())));
+    };
+    let names = labels.map(|labels| labels.for_classes(classes)).transpose()?;
+    let scores: Vec<f64> = scores.to_f64().collect();
+    let best = |row: &[f64]| {
+        let mut order: Vec<usize> = (0..classes).collect();
+        order.sort_by(|&a, &b| row[b].partial_cmp(&row[a]).unwrap_or(row[b].is_nan().cmp(&row[a].is_nan())));
+        let class =
+            |index: usize| Class { index, label: names.map(|names| names[index].clone()), score: row[index] };
+        order.into_iter().take(count).map(class).collect()
+    };
+    Ok(scores.chunks(classes.max(1)).map(best).collect())
+}

@@ -1,0 +1,258 @@
+//! Pictures as model inputs.
+
+use std::path::Path;
+
+use fast_image_resize::images::{TypedCroppedImageMut, TypedImage, TypedImageRef};
+use fast_image_resize::pixels::{U8x3, U16x3};
+use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits};
+use ingot::{Dim, Error, Result, ValueInfo};
+use ingot_tensor::{DType, Element, Shape, Tensor, TensorType, with_element};
+
+use crate::file::cannot_read;
+
+const IMAGENET_SIZE: usize = 224;
+const IMAGENET_CROP: f64 = 224.0 / 256.0;
+const IMAGENET_MEAN: [f64; 3] = [123.675, 116.28, 103.53];
+const IMAGENET_STD: [f64; 3] = [58.395, 57.12, 57.375];
+
+/// The most pixels that a picture may be resized to.
+const MAX_PIXELS: usize = 1 << 27;
+
+/// How a picture is brought to the size that the model takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resize {
+    /// All of it fills the frame, whatever that does to its proportions.
+    Stretch,
+    /// Its middle fills the frame.
+    Crop,
+    /// All of it sits in the middle of a black frame.
+    Letterbox,
+}
+
+/// How pictures become tensors. The default is RGB from 0 to 255, at the picture's own size.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ImageOptions {
+    /// Without it, a picture of another size than the model's is an error.
+    pub resize: Option<Resize>,
+    /// Subtracted from pixels of 0 to 255: one value, or one for each channel in the model's order.
+    pub mean: Vec<f64>,
+    /// Divides what is left; given like `mean`.
+    pub std: Vec<f64>,
+    /// ImageNet's centre crop, mean and deviation, wherever the fields above are unset.
+    pub imagenet: bool,
+    /// Gives the channels as blue, green, red.
+    pub bgr: bool,
+}
+
+impl ImageOptions {
+    /// The mean and deviation of each of the model's channels.
+    fn normalisation(&self, channels: usize) -> Result<Vec<(f64, f64)>> {
+        let wrong = |message: &str| Err(Error::Argument(message.into()));
+        if channels == 1 && (self.bgr || self.imagenet) {
+            return wrong("--bgr and --preprocess are for colour pictures, and the model takes grey ones");
+        }
+        if [&self.mean, &self.std].iter().any(|values| values.len() > 1 && values.len() != channels) {
+            return wrong(&format!(
+                "--mean and --std take one value, or one a channel; the model has {channels}"
+            ));
+        }
+        if self.mean.iter().chain(&self.std).any(|value| !value.is_finite()) || self.std.contains(&0.0) {
+            return wrong("--mean and --std must be finite, and --std must not be 0");
+        }
+        let fractions = |values: &[f64]| !values.is_empty() && values.iter().all(|&x| 0.0 < x && x < 1.0);
+        if fractions(&self.mean) && fractions(&self.std) {
+            return wrong("--mean and --std apply to pixels from 0 to 255; multiply these fractions by 255");
+        }
+        let pick = |given: &[f64], imagenet: [f64; 3], neutral: f64, channel: usize| match given {
+            [] if self.imagenet => imagenet[self.colour(channel)],
+            [] => neutral,
+            _ => given[channel % given.len()],
+        };
+        Ok((0..channels)
+            .map(|c| (pick(&self.mean, IMAGENET_MEAN, 0.0, c), pick(&self.std, IMAGENET_STD, 1.0, c)))
+            .collect())
+    }
+
+    /// The place in red, green, blue of one of the model's channels.
+    fn colour(&self, channel: usize) -> usize {
+        if self.bgr { 2 - channel } else { channel }
+    }
+}
+
+/// Reads a picture, and lays it out as `input` expects.
+pub(super) fn read_image(
+    path: &Path,
+    input: &ValueInfo,
+    dtype: DType,
+    options: &ImageOptions,
+) -> Result<Tensor> {
+    let frame = Frame::of(input)?;
+    let normalisation = options.normalisation(frame.channels)?;
+    let picture = decode(path).map_err(|error| cannot_read(path, error))?;
+    let own = [picture.height() as usize, picture.width() as usize];
+    let usual = if options.imagenet { [IMAGENET_SIZE; 2] } else { own };
+    let size = [0, 1].map(|axis| frame.size[axis].unwrap_or(usual[axis]));
+    let [height, width] = size;
+    if !(1..=MAX_PIXELS).contains(&height.saturating_mul(width)) {
+        return Err(Error::Argument(format!("a picture cannot be made {width}x{height}")));
+    }
+    let fit = match options.resize {
+        Some(mode) => Fit { mode, share: 1.0, from: own, to: size },
+        None if options.imagenet => Fit { mode: Resize::Crop, share: IMAGENET_CROP, from: own, to: size },
+        None if own == size => Fit { mode: Resize::Stretch, share: 1.0, from: own, to: size },
+        None => {
+            return Err(Error::Argument(format!(
+                "{} is {}x{}, but the model takes {width}x{height}; add --resize-input or --preprocess imagenet",
+                path.display(),
+                own[1],
+                own[0],
+            )));
+        }
+    };
+
+    let pixels = fit.pixels(picture)?;
+    let value = |index: usize| {
+        let (pixel, channel) = match frame.channels_first {
+            true => (index % pixels.len(), index / pixels.len()),
+            false => (index / frame.channels, index % frame.channels),
+        };
+        let rgb = pixels[pixel].map(f64::from);
+        let level = if frame.channels == 1 { luma(rgb) } else { rgb[options.colour(channel)] };
+        (level - normalisation[channel].0) / normalisation[channel].1
+    };
+    let mut tensor = Tensor::zeros(TensorType::new(dtype, frame.shape(size)))?;
+    with_element!(dtype, T => store::<T>(tensor.as_mut_slice()?, value))?;
+    Ok(tensor)
+}
+
+fn decode(path: &Path) -> ImageResult<DynamicImage> {
+    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+    Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation()?;
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    Ok(picture)
+}
+
+/// ITU-R BT.601, as in Pillow and OpenCV. A grey pixel keeps its level exactly.
+fn luma([red, green, blue]: [f64; 3]) -> f64 {
+    (299.0 * red + 587.0 * green + 114.0 * blue) / 1000.0
+}
+
+fn store<T: Element>(elements: &mut [T], value: impl Fn(usize) -> f64) -> Result<()> {
+    for (index, element) in elements.iter_mut().enumerate() {
+        let value = if T::DTYPE.is_float() { value(index) } else { value(index).round() };
+        *element = T::from_f64(value);
+        if !T::DTYPE.is_float() && element.to_f64() != value {
+            let message = format!("the pixel value {value} does not fit {}; set --mean and --std", T::DTYPE);
+            return Err(Error::Argument(message));
+        }
+    }
+    Ok(())
+}
+
+/// Where an input has its channels, rows and columns.
+struct Frame {
+    rank: usize,
+    channels: usize,
+    channels_first: bool,
+    /// Height and width, where they are fixed.
+    size: [Option<usize>; 2],
+}
+
+impl Frame {
+    fn of(input: &ValueInfo) -> Result<Self> {
+        let dims = input.shape.as_deref().unwrap_or_default();
+        let channels = |dim: &Dim| match dim {
+            Dim::Fixed(count @ (1 | 3)) => Some(*count),
+            Dim::Named(name) if name.to_lowercase().contains("channel") => Some(3),
+            _ => None,
+        };
+        let frame = |channels, channels_first, height: &Dim, width: &Dim| {
+            Ok(Self { rank: dims.len(), channels, channels_first, size: [height.size(), width.size()] })
+        };
+        let single = |batch: &Dim| batch.size().is_none_or(|size| size == 1);
+        if let [batch, _, _, _] = dims
+            && !single(batch)
+        {
+            return Err(Error::Unsupported(format!(
+                "{input} is a batch of {batch}, and a picture is a batch of 1; give the batch as a .npy file"
+            )));
+        }
+        if let [_, first, middle, last] | [first, middle, last] = dims {
+            if let Some(count) = channels(first) {
+                return frame(count, true, middle, last);
+            }
+            if let Some(count) = channels(last) {
+                return frame(count, false, first, middle);
+            }
+        }
+        match dims {
+            [height, width] => frame(1, true, height, width),
+            [batch, height, width] if single(batch) => frame(1, true, height, width),
+            _ => Err(Error::Argument(format!(
+                "{input} has no axis of 1 or 3 channels for a picture; if it is open, set it with --shape"
+            ))),
+        }
+    }
+
+    fn shape(&self, [height, width]: [usize; 2]) -> Shape {
+        let full = match self.channels_first {
+            true => [1, self.channels, height, width],
+            false => [1, height, width, self.channels],
+        };
+        full[full.len() - self.rank..].into()
+    }
+}
+
+/// A change of size, with the bilinear filter of Pillow. Sizes are height, then width.
+struct Fit {
+    mode: Resize,
+    /// The part of each side that a crop keeps, of the most that it could.
+    share: f64,
+    from: [usize; 2],
+    to: [usize; 2],
+}
+
+impl Fit {
+    /// Red, green and blue from 0 to 255, row by row. Alpha is dropped.
+    fn pixels(&self, picture: DynamicImage) -> Result<Vec<[f32; 3]>> {
+        if picture.color().bytes_per_pixel() == picture.color().channel_count() {
+            let pixels = self.resize::<U8x3>(&picture.into_rgb8())?;
+            Ok(pixels.pixels().iter().map(|pixel| pixel.0.map(f32::from)).collect())
+        } else {
+            let pixels = self.resize::<U16x3>(bytemuck::cast_slice(&picture.into_rgb16()))?;
+            Ok(pixels.pixels().iter().map(|pixel| pixel.0.map(|level| f32::from(level) / 257.0)).collect())
+        }
+    }
+
+    fn resize<P: PixelTrait>(&self, bytes: &[u8]) -> Result<TypedImage<'static, P>> {
+        let (from, to) = (self.from.map(|size| size as f64), self.to.map(|size| size as f64));
+        let scales = [to[0] / from[0], to[1] / from[1]];
+        // The part of the picture that is read, and the part of the frame that it fills.
+        let (read, filled) = match self.mode {
+            Resize::Stretch => (from, to),
+            Resize::Crop => {
+                let scale = scales[0].max(scales[1]) / self.share;
+                ([0, 1].map(|axis| from[axis].min(to[axis] / scale)), to)
+            }
+            Resize::Letterbox => (from, from.map(|size| (size * scales[0].min(scales[1])).round().max(1.0))),
+        };
+        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
+        let options = options.crop((from[1] - read[1]) / 2.0, (from[0] - read[0]) / 2.0, read[1], read[0]);
+
+        let [from, to, filled] = [from, to, filled].map(|sizes| sizes.map(|size| size as u32));
+        let (top, left) = ((to[0] - filled[0]) / 2, (to[1] - filled[1]) / 2);
+        let mut frame = TypedImage::<P>::new(to[1], to[0]);
+        let source = TypedImageRef::<P>::from_buffer(from[1], from[0], bytes).map_err(internal)?;
+        let mut target =
+            TypedCroppedImageMut::from_ref(&mut frame, left, top, filled[1], filled[0]).map_err(internal)?;
+        Resizer::new().resize_typed(&source, &mut target, &options).map_err(internal)?;
+        Ok(frame)
+    }
+}
+
+fn internal(error: impl std::error::Error) -> Error {
+    Error::Internal(format!("resizing a picture: {error}"))
+}

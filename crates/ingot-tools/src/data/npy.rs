@@ -1,0 +1,137 @@
+//! numpy's `.npy` and `.npz` files.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use ingot::{Error, Result};
+use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType, TensorView};
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::file::{Draft, cannot_read, cannot_write, extension};
+
+/// Reads a `.npy` file.
+pub fn read_npy(path: &Path) -> Result<Tensor> {
+    File::open(path).and_then(|file| decode(BufReader::new(file))).map_err(|error| cannot_read(path, error))
+}
+
+/// Reads the arrays of a `.npz` file, with their names, in the file's order.
+pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let read = || -> io::Result<_> {
+        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        let members = 0..archive.len();
+        let array = |index| {
+            let member = archive.by_index(index)?;
+            let name = member.name()?.into_owned();
+            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let tensor = decode(member).map_err(|error| io::Error::other(format!("{name:?}: {error}")))?;
+            Ok((name, tensor))
+        };
+        members.map(array).collect()
+    };
+    read().map_err(|error| cannot_read(path, error))
+}
+
+/// Writes arrays to a `.npz` file one by one. The file appears only when it is [finished](Self::finish).
+pub struct NpzWriter {
+    archive: ZipWriter<BufWriter<Draft>>,
+    path: PathBuf,
+}
+
+impl NpzWriter {
+    /// Starts a file, whose name must end in `.npz`.
+    pub fn create(path: &Path) -> Result<Self> {
+        if extension(path) != "npz" {
+            return Err(Error::Argument(format!("{}: arrays are saved as .npz; name it so", path.display())));
+        }
+        Ok(Self { archive: ZipWriter::new(BufWriter::new(Draft::create(path)?)), path: path.into() })
+    }
+
+    /// Adds an array.
+    pub fn add(&mut self, name: &str, tensor: TensorView<'_>) -> Result<()> {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        let started = self.archive.start_file(format!("{name}.npy"), options.large_file(true));
+        let written = started.map_err(io::Error::from).and_then(|()| encode(&mut self.archive, tensor));
+        written.map_err(|error| cannot_write(&self.path, format!("{name:?}: {error}")))
+    }
+
+    /// Puts the file in its place.
+    pub fn finish(self) -> Result<()> {
+        let buffered = self.archive.finish().map_err(|error| cannot_write(&self.path, error))?;
+        buffered.into_inner().map_err(|error| cannot_write(&self.path, error))?.commit()
+    }
+}
+
+/// numpy's letter for a kind of type, which is the first of its name. It has none for bfloat16.
+fn type_char(dtype: DType) -> Option<TypeChar> {
+    dtype.name().chars().next().and_then(TypeChar::from_char).filter(|_| dtype != DType::BF16)
+}
+
+fn element_type(header: &NpyHeader) -> io::Result<(DType, Endianness)> {
+    if header.uses_pickled_array() {
+        return Err(io::Error::other(
+            "it holds pickled objects, which are unsafe to load; save an array of numbers",
+        ));
+    }
+    if let npyz::DType::Plain(plain) = header.dtype()
+        && let Some(&dtype) = DType::ALL.iter().find(|&&dtype| {
+            type_char(dtype) == Some(plain.type_char()) && dtype.size() as u64 == plain.size_field()
+        })
+    {
+        return Ok((dtype, plain.endianness()));
+    }
+    Err(io::Error::other(format!("its type {} is not a float, integer or boolean", header.dtype().descr())))
+}
+
+fn decode(mut reader: impl Read) -> io::Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut reader)?;
+    let (dtype, endianness) = element_type(&header)?;
+    let shape: Shape = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+    let ty = TensorType { dtype, shape };
+    if !ty.is_addressable() {
+        return Err(io::Error::other(format!("{ty} is too large")));
+    }
+
+    // Memory grows with the data that is there, whatever the header claims. Reading one byte
+    // further finds trailing data, and makes a zip member check its checksum.
+    let mut bytes = Vec::new();
+    reader.take(ty.bytes() as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() != ty.bytes() {
+        let fault = if bytes.len() < ty.bytes() { "is cut short" } else { "goes on past its array" };
+        return Err(io::Error::other(format!("it {fault}: {ty} takes {} bytes", ty.bytes())));
+    }
+    if ![Endianness::of_machine(), Endianness::Irrelevant].contains(&endianness) {
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    if header.order() == Order::Fortran {
+        bytes = to_row_major(&bytes, &ty);
+    }
+    Tensor::from_bytes(ty, &bytes).map_err(io::Error::other)
+}
+
+fn to_row_major(column_major: &[u8], ty: &TensorType) -> Vec<u8> {
+    let axes: Vec<usize> = (0..ty.shape.len()).rev().collect();
+    let stored: Shape = ty.shape.iter().rev().copied().collect();
+    let size = ty.dtype.size();
+    let layout = Layout::dense(&stored).permute(&axes);
+    layout.offsets().flat_map(|offset| &column_major[offset * size..][..size]).copied().collect()
+}
+
+/// Written here because npyz's writer takes typed elements one at a time, and these are bytes already.
+fn encode(writer: &mut impl Write, tensor: TensorView<'_>) -> io::Result<()> {
+    const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
+    let dtype = tensor.dtype();
+    let kind = type_char(dtype).ok_or_else(|| io::Error::other(format!("numpy has no {dtype}")))?;
+    let descr = format!("{}{}{}", Endianness::of_machine().to_str(), kind.to_str(), dtype.size());
+    let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}");
+
+    let start = MAGIC_AND_VERSION.len() + size_of::<u16>();
+    let padded = (start + header.len() + 1).next_multiple_of(64) - start;
+    writer.write_all(MAGIC_AND_VERSION)?;
+    writer.write_all(&u16::try_from(padded).map_err(io::Error::other)?.to_le_bytes())?;
+    writeln!(writer, "{header:0$}", padded - 1)?;
+    writer.write_all(tensor.bytes())
+}

@@ -1,0 +1,165 @@
+//! What a model is made of, and what a run of it costs.
+
+use std::collections::BTreeMap;
+
+use ingot::{DType, Dim, Error, Model, Options, Result, Session, TensorType, ValueInfo};
+use serde::{Serialize, Serializer};
+
+use crate::data::{Shapes, about, blame_assumed_sizes, element_type};
+use crate::profile::Node;
+
+/// The result of [`inspect`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Inspection {
+    /// The file format and its version.
+    pub format: String,
+    /// The program that wrote the file.
+    pub producer: String,
+    /// The version of each operator set, by domain.
+    pub opsets: BTreeMap<String, i64>,
+    /// The file's own notes.
+    pub metadata: BTreeMap<String, String>,
+    /// As declared.
+    pub inputs: Vec<Declared>,
+    /// As declared.
+    pub outputs: Vec<Declared>,
+    /// The number of nodes of each operator.
+    pub operators: BTreeMap<String, usize>,
+    /// The elements of all weights.
+    pub parameters: u64,
+    /// Their size in the file.
+    pub weight_bytes: u64,
+    /// The nodes that Ingot cannot run.
+    pub unsupported: Vec<Node>,
+    /// What one run costs, if that is known.
+    pub plan: Option<RunPlan>,
+    /// Why it is not.
+    pub no_plan: Option<String>,
+}
+
+/// An input or output. It serialises as `name`, `dtype` and `shape`, where an open axis is its name or null.
+#[derive(Clone, Debug)]
+pub struct Declared(pub ValueInfo);
+
+/// The cost of one run on inputs of given shapes.
+#[derive(Clone, Debug, Serialize)]
+pub struct RunPlan {
+    /// Whether it covers the whole model. It stops where a shape or a branch depends on data.
+    pub complete: bool,
+    /// The inputs that it is for.
+    pub inputs: Vec<Declared>,
+    /// The open axes that nothing gave a size, and that were therefore set to 1.
+    pub assumed: Vec<String>,
+    /// The outputs that it gives, if it is complete.
+    pub outputs: Vec<Declared>,
+    /// The number of commands that run.
+    pub commands: usize,
+    /// Those of matrix products, convolutions and attention.
+    pub multiply_adds: u64,
+    /// The weights, in the form that the device keeps them in.
+    pub constant_bytes: usize,
+    /// The working memory.
+    pub arena_bytes: usize,
+    /// The inputs and outputs.
+    pub io_bytes: usize,
+    /// The sum of the three.
+    pub peak_bytes: usize,
+    /// The core graph after rewriting, as text, if it was asked for.
+    pub graph: Option<String>,
+}
+
+/// Describes a model, and plans a run on `shapes`, which are written as for `--shape`.
+///
+/// A model that Ingot cannot run is described all the same, unless its core `graph` is asked for.
+pub fn inspect(model: &Model, options: &Options, shapes: &[String], graph: bool) -> Result<Inspection> {
+    let shapes = Shapes::parse(model.inputs(), shapes)?;
+    let (plan, no_plan) = match plan(model, options, &shapes, graph) {
+        Ok(plan) => (Some(plan), None),
+        Err(Error::Unsupported(reason)) if !graph => (None, Some(reason)),
+        Err(error) => return Err(error),
+    };
+    let summary = model.summary();
+    Ok(Inspection {
+        format: summary.format,
+        producer: summary.producer,
+        opsets: summary.opsets.into_iter().collect(),
+        metadata: summary.metadata.into_iter().collect(),
+        inputs: model.inputs().iter().cloned().map(Declared).collect(),
+        outputs: model.outputs().iter().cloned().map(Declared).collect(),
+        operators: summary.operators.into_iter().collect(),
+        parameters: summary.parameters,
+        weight_bytes: summary.weight_bytes,
+        unsupported: summary.unsupported.into_iter().map(Node::from).collect(),
+        plan,
+        no_plan,
+    })
+}
+
+/// Fails with [`Error::Unsupported`] where the fault is neither the file's nor the options'.
+fn plan(model: &Model, options: &Options, shapes: &Shapes<'_>, graph: bool) -> Result<RunPlan> {
+    let session = Session::new(model, options)?;
+    let (mut types, mut assumed) = (Vec::new(), Vec::new());
+    for (index, input) in model.inputs().iter().enumerate() {
+        let completed = shapes.complete(index, &[]).map_err(|open| Error::Unsupported(open.to_string()));
+        let (shape, open_axes) = completed.map_err(about(input))?;
+        types.push(TensorType { dtype: element_type(input).map_err(about(input))?, shape });
+        assumed.extend(open_axes);
+    }
+    assumed.sort_unstable();
+    assumed.dedup();
+
+    let plan = session.plan(&types).map_err(|error| match error {
+        Error::Invalid(message) if !assumed.is_empty() => Error::Unsupported(blame_assumed_sizes(&message)),
+        error => error,
+    })?;
+    if plan.graph.is_empty() {
+        let reason =
+            "the values of its inputs decide a shape or a branch; `ingot bench --profile` shows a real run";
+        return Err(Error::Unsupported(reason.into()));
+    }
+    let io_bytes = types.iter().chain(&plan.outputs).map(TensorType::bytes).sum();
+    Ok(RunPlan {
+        complete: plan.complete,
+        inputs: sized(model.inputs(), &types),
+        assumed,
+        outputs: sized(model.outputs(), &plan.outputs),
+        commands: plan.commands,
+        multiply_adds: plan.multiply_adds,
+        constant_bytes: plan.constant_bytes,
+        arena_bytes: plan.arena_bytes,
+        io_bytes,
+        peak_bytes: plan.constant_bytes + plan.arena_bytes + io_bytes,
+        graph: graph.then_some(plan.graph),
+    })
+}
+
+fn sized(declared: &[ValueInfo], types: &[TensorType]) -> Vec<Declared> {
+    let fix = |(info, ty): (&ValueInfo, &TensorType)| {
+        let shape = ty.shape.iter().copied().map(Dim::Fixed).collect();
+        Declared(ValueInfo { name: info.name.clone(), dtype: Some(ty.dtype), shape: Some(shape) })
+    };
+    declared.iter().zip(types).map(fix).collect()
+}
+
+impl Serialize for Declared {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields<'a> {
+            name: &'a str,
+            dtype: Option<&'static str>,
+            shape: Option<Vec<Axis<'a>>>,
+        }
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        enum Axis<'a> {
+            Named(&'a str),
+            Sized(Option<usize>),
+        }
+        fn axis(dim: &Dim) -> Axis<'_> {
+            if let Dim::Named(name) = dim { Axis::Named(name) } else { Axis::Sized(dim.size()) }
+        }
+        let ValueInfo { name, dtype, shape } = &self.0;
+        let shape = shape.as_ref().map(|dims| dims.iter().map(axis).collect());
+        Fields { name, dtype: dtype.map(DType::name), shape }.serialize(serializer)
+    }
+}

@@ -1,0 +1,24 @@
+//! The work behind Ingot's verbs. Everything here returns values, and nothing prints.
+//!
+//! Reports serialise to what the command line gives with `--json`.
+
+#![forbid(unsafe_code)]
+
+pub mod bench;
+pub mod classify;
+pub mod data;
+mod file;
+pub mod inspect;
+pub mod profile;
+pub mod run;
+pub mod summary;
+
+use ingot::{Error, Result};
+
+/// Refuses a precision, in bits, that models cannot be run in.
+pub fn check_precision(bits: i64) -> Result<()> {
+    match bits {
+        32 => Ok(()),
+        _ => Err(Error::Unsupported(format!("precision {bits} is not supported; use 32"))),
+    }
+}
