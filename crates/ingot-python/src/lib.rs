@@ -1,0 +1,33 @@
+//! The extension module `ingot._ingot`. Its types are declared in `python/ingot/_ingot.pyi`.
+
+mod array;
+mod error;
+mod session;
+mod value_info;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _ingot {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::error::Error;
+    #[pymodule_export]
+    use crate::session::InferenceSession;
+    #[pymodule_export]
+    use crate::value_info::ValueInfo;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+
+    /// Runs the `ingot` command, and returns its exit status. The first argument is the program's name.
+    #[pyfunction]
+    fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| ingot_cli::main(arguments))
+    }
+}

@@ -1,0 +1,47 @@
+use ingot::Dim;
+use numpy::PyArrayDescr;
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+use crate::array::descriptor;
+
+/// An input or output, as the model declares it.
+#[pyclass(frozen, eq, module = "ingot")]
+#[derive(PartialEq)]
+pub(crate) struct ValueInfo(pub(crate) ingot::ValueInfo);
+
+#[pymethods]
+impl ValueInfo {
+    /// Its name.
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its numpy type, or None if the model leaves that open.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyArrayDescr>>> {
+        self.0.dtype.map(|dtype| descriptor(py, dtype)).transpose()
+    }
+
+    /// For each axis a size, a name, or None for any size. None itself if even the rank is open.
+    #[getter]
+    fn shape(&self, py: Python<'_>) -> PyResult<Option<Vec<Py<PyAny>>>> {
+        let axis = |dim: &Dim| match dim {
+            Dim::Fixed(size) => size.into_py_any(py),
+            Dim::Named(name) => name.into_py_any(py),
+            Dim::Unknown => Ok(py.None()),
+        };
+        self.0.shape.as_ref().map(|dims| dims.iter().map(axis).collect()).transpose()
+    }
+
+    /// Its size in bytes, or None if the shape or type is open.
+    #[getter]
+    fn nbytes(&self) -> Option<usize> {
+        self.0.static_type().map(|ty| ty.bytes())
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<ValueInfo {:?}: {}>", self.0.name, self.0)
+    }
+}

@@ -1,0 +1,9 @@
+"""A neural-network inference engine.
+
+>>> session = ingot.InferenceSession("model.onnx")
+>>> outputs = session.run(None, {"x": array})
+"""
+
+from ingot._ingot import Error, InferenceSession, ValueInfo, __version__
+
+__all__ = ["Error", "InferenceSession", "ValueInfo", "__version__"]

@@ -1,0 +1,45 @@
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Self
+
+__all__ = ["Error", "InferenceSession", "ValueInfo", "__version__", "command_line"]
+__version__: str
+
+class Error(RuntimeError): ...
+
+@final
+class ValueInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> np.dtype[Any] | None: ...
+    @property
+    def shape(self) -> list[int | str | None] | None: ...
+    @property
+    def nbytes(self) -> int | None: ...
+
+@final
+class InferenceSession:
+    def __new__(
+        cls,
+        model: str | PathLike[str] | bytes,
+        device: str = "cpu",
+        threads: int | None = None,
+        precision: int = 32,
+        *,
+        instruction_set: str | None = None,
+        optimize: bool = True,
+        disabled_rewrites: Sequence[str] = ...,
+    ) -> Self: ...
+    def get_inputs(self) -> list[ValueInfo]: ...
+    def get_outputs(self) -> list[ValueInfo]: ...
+    def run(
+        self, output_names: Sequence[str] | None, feeds: Mapping[str, ArrayLike] | Sequence[ArrayLike]
+    ) -> list[NDArray[Any]]: ...
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
+
+def command_line(arguments: Sequence[str]) -> int: ...
