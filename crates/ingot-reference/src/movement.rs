@@ -3,7 +3,7 @@
 use ingot_graph::{PadMode, SliceAxis};
 use ingot_tensor::{Layout, TensorView, TensorViewMut, coalesce};
 
-use crate::walk::rows;
+use crate::walk::{positions, rows};
 
 /// Evaluates an expression with the constant `$SIZE` holding the bytes in one element of a type.
 macro_rules! with_size {
@@ -101,23 +101,44 @@ fn extension(mode: PadMode, position: isize, size: usize) -> SliceAxis {
 }
 
 fn copy(x: TensorView<'_>, from: Layout, to: Layout, result: &mut TensorViewMut<'_>) {
-    /// Columns that are copied together when each lies in another cache line, so that the lines are used whole.
-    const STRIP: usize = 64;
-
     let mut layouts = [from, to];
     coalesce(&mut layouts);
-    let mut copy_block =
-        |layouts| with_size!(x.dtype(), SIZE => copy_rows::<SIZE>(x.bytes(), layouts, result.bytes_mut()));
-    match layouts[0].axes().enumerate().next_back() {
-        Some((axis, (columns, step))) if step.unsigned_abs() >= STRIP => {
-            for start in (0..columns).step_by(STRIP) {
-                copy_block(
-                    layouts.clone().map(|layout| layout.slice(axis, start, STRIP.min(columns - start), 1)),
-                );
+    let (bytes, result) = (x.bytes(), result.bytes_mut());
+    match (&layouts[0].strides[..], &layouts[1].strides[..]) {
+        (&[.., 1, far], [.., 1]) if far > TILE as isize => {
+            with_size!(x.dtype(), SIZE => copy_tiles::<SIZE>(bytes, layouts, result));
+        }
+        _ => with_size!(x.dtype(), SIZE => copy_rows::<SIZE>(bytes, layouts, result)),
+    }
+}
+
+/// The side of the squares that a matrix is transposed in, so that cache lines are read and written whole.
+const TILE: usize = 16;
+
+/// Copies matrices whose columns are dense in `x`, and whose rows are dense in `result`.
+fn copy_tiles<const SIZE: usize>(x: &[u8], [from, to]: [Layout; 2], result: &mut [u8]) {
+    let (x, result) = (x.as_chunks::<SIZE>().0, result.as_chunks_mut().0);
+    let last = from.shape.len() - 1;
+    let (height, width) = (from.shape[last - 1], from.shape[last]);
+    let (column_step, row_step) = (from.strides[last] as usize, to.strides[last - 1] as usize);
+    let corners =
+        [from, to].map(|layout| layout.slice(last - 1, 0, height.min(1), 1).slice(last, 0, width.min(1), 1));
+    let mut tile = [[[0; SIZE]; TILE]; TILE];
+    positions(corners, |[from, to]| {
+        for top in (0..height).step_by(TILE) {
+            for left in (0..width).step_by(TILE) {
+                let (rows, columns) = (TILE.min(height - top), TILE.min(width - left));
+                for column in 0..columns {
+                    let source = &x[from + (left + column) * column_step + top..][..rows];
+                    tile.iter_mut().zip(source).for_each(|(row, &element)| row[column] = element);
+                }
+                for (row, elements) in tile[..rows].iter().enumerate() {
+                    result[to + (top + row) * row_step + left..][..columns]
+                        .copy_from_slice(&elements[..columns]);
+                }
             }
         }
-        _ => copy_block(layouts.clone()),
-    }
+    });
 }
 
 fn copy_rows<const SIZE: usize>(x: &[u8], layouts: [Layout; 2], result: &mut [u8]) {

@@ -63,10 +63,9 @@ fn for_each_window(
                         Direction::Forward => axis.position(index, tap, size),
                         Direction::Transposed => axis.index(index, tap, size),
                     };
-                    Some((
-                        usize::wrapping_mul(outer_tap, axis.kernel).wrapping_add(tap),
-                        outer_position * size + position?,
-                    ))
+                    // Only a pool's taps can be too many to count, and it does not read them.
+                    let tap = tap.wrapping_add(axis.kernel.wrapping_mul(outer_tap));
+                    Some((tap, outer_position * size + position?))
                 })
             });
         }
@@ -128,22 +127,26 @@ pub fn resize(
             None => smallvec![(index, 1.0)],
         }))
     };
-    let tables: Vec<_> = (0..axes.len()).map(table).collect::<Result<_>>()?;
+    // The axes after the last resized one, usually the channels, share their taps.
+    let outer = axes.iter().rposition(Option::is_some).map_or(0, |axis| axis + 1);
+    let tables: Vec<_> = (0..outer).map(table).collect::<Result<_>>()?;
     let (reader, store) = (Reader::<f64>::new(x), f64::store(x.dtype()));
-    let mut taps = Vec::new();
-    for (element, bytes) in result.bytes_mut().chunks_mut(size).enumerate() {
+    let (channels, mut taps) = (elements(&shape[outer..]), Vec::new());
+    for (pixel, bytes) in result.bytes_mut().chunks_mut(channels * size).enumerate() {
         taps.clear();
         taps.push((0, 1.0));
-        for ((index, table), &stride) in unravel(element, shape).zip(&tables).zip(&strides) {
-            expand(&mut taps, |(start, outer)| {
-                table[index].iter().map(move |&(at, weight)| (start + at * stride as usize, outer * weight))
+        for ((index, table), &stride) in unravel(pixel, &shape[..outer]).zip(&tables).zip(&strides) {
+            expand(&mut taps, |(start, share)| {
+                table[index].iter().map(move |&(at, weight)| (start + at * stride as usize, share * weight))
             });
         }
         if let [(at, _)] = taps[..] {
-            bytes.copy_from_slice(&x.bytes()[at * size..][..size]);
-        } else {
-            let total: f64 = taps.iter().map(|&(at, weight)| reader.get(at) * weight).sum();
-            store(bytes, 0, if x.dtype().is_float() { total } else { total.round_ties_even() });
+            bytes.copy_from_slice(&x.bytes()[at * size..][..channels * size]);
+            continue;
+        }
+        for channel in 0..channels {
+            let total: f64 = taps.iter().map(|&(at, weight)| reader.get(at + channel) * weight).sum();
+            store(bytes, channel, if x.dtype().is_float() { total } else { total.round_ties_even() });
         }
     }
     Ok(())

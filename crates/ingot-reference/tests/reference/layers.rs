@@ -108,6 +108,10 @@ fn resize_matches_interpolate() {
         floats(&[3, 2], &[0.66232639, 5.4976535, 1.8359375, 0.99804688, 3.0095486, -3.5015598]),
     );
 
+    let rows_only = Some(ResizeAxis { size: 3, scale: None, coordinates: Coordinates::AlignCorners });
+    let op = Op::Resize(Interpolation::Linear, vec![rows_only, None]);
+    check(op, &[&sample(&[2, 2])], floats(&[3, 2], &[-5., 2., -3.5, 3.5, -2., 5.]));
+
     let wide = Tensor::new([1, 1], &[i64::MAX - 1]).unwrap();
     let expected = Tensor::new([3, 2], &[i64::MAX - 1; 6]).unwrap();
     assert_eq!(apply(resize(nearest, Coordinates::Asymmetric), &[&wide]), expected);

@@ -31,13 +31,14 @@ fn views_match_numpy_at_every_element_size() {
 }
 
 #[test]
-fn a_large_matrix_is_transposed_in_strips() {
-    let (rows, columns) = (150, 70);
-    let x = apply(Op::Iota(rows * columns), &[]).reshape([rows, columns]).unwrap();
-    let expected: Vec<_> = (0..rows * columns).map(|at| (at % rows * columns + at / rows) as i64).collect();
+fn large_matrices_are_transposed_in_tiles() {
+    let (rows, columns, each) = (37, 21, 37 * 21);
+    let x = apply(Op::Iota(2 * each), &[]).reshape([2, rows, columns]).unwrap();
+    let source = |at: usize| at / each * each + at % rows * columns + at % each / rows;
+    let expected: Vec<_> = (0..2 * each).map(|at| source(at) as i64).collect();
     assert_eq!(
-        apply(Op::Transpose([1, 0][..].into()), &[&x]),
-        Tensor::new([columns, rows], &expected).unwrap()
+        apply(Op::Transpose([0, 2, 1][..].into()), &[&x]),
+        Tensor::new([2, columns, rows], &expected).unwrap()
     );
 }
 
