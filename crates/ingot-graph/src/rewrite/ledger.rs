@@ -1,6 +1,6 @@
 //! Which values of a graph under construction are still needed, and what took the place of the others.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::{Graph, Node, Op, Origin, Value};
 
@@ -61,7 +61,8 @@ impl Ledger {
         }
         let working =
             graph.nodes().filter(|&(value, _)| self.uses(value) > 0 && graph.as_constant(value).is_none());
-        let mut held: FxHashSet<_> = working.flat_map(|(_, node)| node.origin.sources()).copied().collect();
+        let mut held = FxHashSet::with_capacity_and_hasher(heirs.len(), FxBuildHasher);
+        held.extend(working.flat_map(|(_, node)| node.origin.sources()).copied());
         for &(node, heir) in heirs.iter().filter(|(node, _)| is_view(&node.op)) {
             for &source in node.origin.sources().iter().filter(|&&source| held.insert(source)) {
                 graph.credit(self.live_heir(heir), &Origin::from(source));

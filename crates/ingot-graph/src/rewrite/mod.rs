@@ -62,6 +62,7 @@ pub const MERGE_DUPLICATES: Rule =
 pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
     let mut rewriter = Rewriter { rules, ..Rewriter::default() };
     let uses = old.use_counts();
+    rewriter.seen.reserve(2 * uses.len());
     let mut copies: Vec<Value> = Vec::with_capacity(uses.len());
     let mut heirs = Vec::with_capacity(uses.len());
     for (value, node) in old.nodes() {
