@@ -88,7 +88,9 @@ impl ResizeAxis {
     fn position(self, index: f64, len: f64) -> f64 {
         let size = self.size as f64;
         // Multiplying before dividing keeps positions that are exact ties exact.
-        let unscale = |at: f64| self.scale.map_or(at * len / size, |scale| at / f64::from(scale.0));
+        // A scale is only as precise as float32, and so is a quotient by it: 3 / 0.6 is 5, not just below.
+        let blur = |at: f64| if at < f64::from(1 << 20) { f64::from(at as f32) } else { at };
+        let unscale = |at: f64| self.scale.map_or(at * len / size, |scale| blur(at / f64::from(scale.0)));
         match self.coordinates {
             Coordinates::HalfPixel => unscale(index + 0.5) - 0.5,
             Coordinates::HalfPixelSymmetric => (len - unscale(size)) / 2.0 + unscale(index + 0.5) - 0.5,
