@@ -60,7 +60,7 @@ fn average_pool(g: &mut Graph, node: &Node) -> Result<Value> {
 fn windows(node: &Node, sizes: &[usize]) -> Result<(Window, Window)> {
     ensure!(!node.require::<&[i64]>("kernel_shape")?.is_empty(), "kernel_shape is empty");
     let declared = sliding(node, &per_axis(node, "kernel_shape", sizes.len(), 1)?, sizes)?;
-    let rounds_up = node.get_or("ceil_mode", false)? && AutoPad::of(node)? == AutoPad::Explicit;
+    let rounds_up = node.get_or("ceil_mode", false)? && !AutoPad::of(node)?.is_same();
     let actual =
         declared.iter().zip(sizes).map(|(&axis, &size)| if rounds_up { round_up(axis, size) } else { axis });
     let actual = actual.collect();
