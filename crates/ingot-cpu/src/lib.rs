@@ -1,1 +1,59 @@
 //! Ingot's CPU back end.
+//!
+//! [`schedule`] turns a graph into commands: it keeps data movement as strided views, fuses elementwise work
+//! into the command before it, and picks a kernel for the rest. [`kernels`] are written once over [`isa::Isa`]
+//! and run on the process's thread [`pool`]. Rare operators and types fall back on the reference interpreter.
+
+#![allow(unsafe_code, reason = "kernels share one output between threads")]
+
+mod call;
+mod derive;
+mod executable;
+mod isa;
+mod kernels;
+mod pool;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use ingot_graph::{Error, Graph, Result};
+use ingot_program::{Device, Executable, Memo};
+pub use isa::InstructionSet;
+
+/// The CPU, with a number of threads and a set of kernels.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu {
+    threads: usize,
+    level: isa::Level,
+}
+
+impl Cpu {
+    /// Uses every CPU that the process may, and the widest instruction set, unless told otherwise.
+    pub fn new(threads: Option<usize>, instruction_set: Option<InstructionSet>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(default_threads);
+        if !(1..=pool::MAX_THREADS).contains(&threads) {
+            return Err(Error::Argument(format!(
+                "threads must be from 1 to {}, not {threads}",
+                pool::MAX_THREADS
+            )));
+        }
+        Ok(Self { threads, level: isa::Level::new(instruction_set)? })
+    }
+}
+
+impl Device for Cpu {
+    fn compile(&self, graph: &Graph, memo: &Memo) -> Result<Box<dyn Executable>> {
+        let (program, derivations) = schedule::schedule(graph, *self)?;
+        let (constants, derived_bytes) = derive::derive(&derivations, memo, self.threads)?;
+        Ok(Box::new(executable::CpuProgram::new(*self, graph, program, constants, derived_bytes)))
+    }
+}
+
+/// The number of CPUs that the process may really use, given its affinity and its quota.
+pub fn default_threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(pool::MAX_THREADS));
+    *THREADS
+}

@@ -1,4 +1,4 @@
-use ingot_graph::{Graph, Result};
+use ingot_graph::{Error, Graph, Origin, Result};
 use ingot_tensor::{Tensor, TensorView};
 
 use crate::{Memo, Observer};
@@ -23,7 +23,22 @@ pub trait Executable: Send + Sync {
         outputs: &mut [Tensor],
         arena: &mut [u8],
         observer: Option<&mut dyn Observer>,
-    ) -> Result<()>;
+    ) -> Result<(), RunError>;
+}
+
+/// Why a run failed, and where.
+#[derive(Clone, Debug)]
+pub struct RunError {
+    /// The cause.
+    pub error: Error,
+    /// The user's nodes that were running, if that is known.
+    pub origin: Origin,
+}
+
+impl From<Error> for RunError {
+    fn from(error: Error) -> Self {
+        Self { error, origin: Origin::default() }
+    }
 }
 
 /// The costs of an [`Executable`], known before it runs.

@@ -105,9 +105,11 @@ impl<K> ProgramBuilder<K> {
         fits
     }
 
-    /// Appends a command.
-    pub fn push(&mut self, command: Command<K>) {
+    /// Appends a command, and returns it for further changes.
+    pub fn push(&mut self, command: Command<K>) -> &mut Command<K> {
+        let index = self.commands.len();
         self.commands.push(command);
+        &mut self.commands[index]
     }
 
     /// Places the scratch buffers in one arena, and checks the result.

@@ -1,1 +1,40 @@
-//! A neural-network inference engine.
+//! Ingot runs trained neural networks.
+//!
+//! ```
+//! use ingot::{Session, Tensor};
+//!
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/digits.onnx");
+//! let session = Session::open(path)?;
+//! let blank = Tensor::new([1, 1, 8, 8], &[0f32; 64])?;
+//! let outputs = session.run(&[blank.view()])?;
+//! let probabilities: &[f32] = outputs[0].as_slice()?;
+//! assert_eq!(probabilities.len(), 10);
+//! # Ok::<(), ingot::Error>(())
+//! ```
+//!
+//! A [`Model`] is a file that has been read. A [`Session`] runs it on one device, compiling once for each set
+//! of input shapes that it meets.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod device;
+mod feeds;
+mod model;
+mod options;
+mod reference;
+mod session;
+
+pub use device::{DeviceInfo, DeviceKind, devices};
+pub use feeds::position;
+pub use ingot_cpu::InstructionSet;
+pub use ingot_graph::{Dim, Error, Result, SourceId, SourceNode, ValueInfo};
+pub use ingot_onnx::Summary;
+pub use ingot_optimize::rewrite_names;
+pub use ingot_program::{Observer, Step, StepTensor};
+pub use ingot_tensor::{
+    Bool, DType, Element, Shape, Tensor, TensorError, TensorType, TensorView, bf16, f16, with_element,
+};
+pub use model::Model;
+pub use options::Options;
+pub use session::{Plan, Session};

@@ -1,0 +1,209 @@
+//! Matrix products and convolutions.
+//!
+//! The right-hand side is packed in [`Panels`]; the left-hand side is read where it lies. Each sum runs over the
+//! depth in order, whatever the [`Blocking`].
+
+pub(crate) mod blocking;
+mod panels;
+pub(super) mod strip;
+mod windows;
+
+use std::ops::Range;
+
+use blocking::Blocking;
+use ingot_graph::{BinaryOp, Result, UnaryOp};
+use ingot_program::Operand;
+use ingot_tensor::ALIGNMENT;
+pub(crate) use panels::{Pack, Panel, Panels};
+use strip::{Epilogue, Rows, Start, Strip};
+pub(crate) use windows::{MAX_AXES, Windows};
+
+use super::chain::{self, Chain, Link, Patch};
+use super::copy::copy_block;
+use crate::call::{Block, Call, Kernel};
+
+/// The operands that every [`Gemm`] has. Those of its tail follow.
+const LEFT: usize = 0;
+const PACKED: usize = 1;
+
+/// What the rows of the left-hand side are.
+pub(crate) enum Left {
+    /// Those of a batch of matrices, with adjacent elements. The products lie one below the other in the result.
+    Matrices,
+    /// The windows of an image. Each product is a group of channels, and they lie side by side in the result.
+    Windows {
+        windows: Windows,
+        channels: usize,
+        /// The operand that padding reads: a run of zeros.
+        zeros: usize,
+    },
+}
+
+/// Multiplies its first operand by its second, `[products…, 1, packed]`, into a matrix.
+pub(crate) struct Gemm {
+    left: Left,
+    panels: Panels,
+    rows: usize,
+    runs: usize,
+    blocking: Blocking,
+    /// The operand that holds one bias for each column of the result.
+    bias: Option<usize>,
+    tail: Chain,
+    /// The operand to add and the bounds to apply in registers, which are the first links of the tail.
+    residual: Option<usize>,
+    clamp: Option<[f32; 2]>,
+}
+
+impl Gemm {
+    /// `rows` counts those of one product.
+    pub(crate) fn new(
+        left: Left,
+        (rows, panels): (usize, Panels),
+        bias: Option<usize>,
+        tail: Chain,
+        reads: &[Operand],
+        threads: usize,
+    ) -> Self {
+        let runs = match &left {
+            Left::Matrices => 1,
+            Left::Windows { windows, .. } => windows.runs(),
+        };
+        let residual = match tail.first() {
+            Some(&Link::Binary(BinaryOp::Add, operand)) if reads[operand].layout.strides[1] == 1 => {
+                Some(operand)
+            }
+            _ => None,
+        };
+        let clamp = match tail.get(usize::from(residual.is_some())) {
+            Some(Link::Unary(UnaryOp::Clamp(low, high))) => Some([low.0, high.0]),
+            _ => None,
+        };
+        let products = reads[PACKED].layout.shape.elements() / panels.len();
+        let blocking = Blocking::new(products, rows, runs, panels, threads);
+        Self { left, panels, rows, runs, blocking, bias, tail, residual, clamp }
+    }
+
+    /// The bytes of a task's table of rows. A strip for the padded last panel follows it.
+    fn table_room(&self) -> usize {
+        (self.runs * self.blocking.max_rows() * size_of::<*const f32>()).next_multiple_of(ALIGNMENT)
+    }
+
+    /// Fills the table, and returns where the task's part of the result starts.
+    fn locate(
+        &self,
+        call: &Call<'_>,
+        product: usize,
+        rows: Range<usize>,
+        table: &mut [*const f32],
+    ) -> [usize; 2] {
+        let left = call.read::<f32>(LEFT);
+        match &self.left {
+            Left::Matrices => {
+                let matrix = left.matrix(product).at(rows.start, 0);
+                table.iter_mut().enumerate().for_each(|(row, start)| *start = matrix.row(row));
+                [product * self.rows + rows.start, 0]
+            }
+            Left::Windows { windows, channels, zeros } => {
+                let image = left.start().wrapping_add(product * channels);
+                windows.locate(image, call.read(*zeros).start(), rows.start, table);
+                [rows.start, product * self.panels.columns]
+            }
+        }
+    }
+
+    unsafe fn task(&self, call: &Call<'_>, task: usize, scratch: *mut u8) {
+        let (product, rows, panels) = self.blocking.task(task);
+        let count = rows.len();
+        // SAFETY: the scratch is this thread's, and starts with room for the table.
+        let table = unsafe { std::slice::from_raw_parts_mut(scratch.cast(), self.runs * count) };
+        let [row, column] = self.locate(call, product, rows, table);
+        let packed = call.read::<f32>(PACKED).matrix(product).start;
+        let corner = |array: crate::call::Array<'_>| array.matrix(0).at(row, column);
+        let result = corner(call.write());
+        let residual = self.residual.map(|operand| corner(call.read(operand)));
+        let bias = self.bias.map(|operand| call.read::<f32>(operand).start().wrapping_add(column));
+        let spare = scratch.wrapping_add(self.table_room()).cast::<f32>();
+        let fused = usize::from(self.residual.is_some()) + usize::from(self.clamp.is_some());
+
+        let slabs = &self.blocking.slabs;
+        let weights = |slab: usize, panel: Panel| {
+            let (runs, span) = &slabs[slab];
+            let depth = runs.start * (self.panels.depth / self.runs) + span.start;
+            packed.wrapping_add(panel.offset + depth * panel.width).cast_const()
+        };
+        for (slab, (runs, span)) in slabs.iter().enumerate() {
+            let rows =
+                Rows { table: &table[runs.start * count..runs.end * count], count, span: span.clone() };
+            let last = slab + 1 == slabs.len();
+            for index in panels.clone() {
+                let panel = self.panels.get(index);
+                let upcoming = match index + 1 {
+                    next if next < panels.end => weights(slab, self.panels.get(next)),
+                    _ if !last => weights(slab + 1, self.panels.get(panels.start)),
+                    next => weights(0, self.panels.get(next % self.panels.count())),
+                };
+                let bias = bias.map(|bias| bias.wrapping_add(panel.column));
+                let mut strip = Strip {
+                    rows: &rows,
+                    panel: weights(slab, panel),
+                    width: panel.width,
+                    start: if slab > 0 {
+                        Start::Resume
+                    } else {
+                        bias.map_or(Start::Zero, |bias| Start::Bias(bias))
+                    },
+                    epilogue: Epilogue::default(),
+                    result: result.at(0, panel.column),
+                    upcoming,
+                };
+                let patch = Patch {
+                    matrix: 0,
+                    row,
+                    column: column + panel.column,
+                    rows: count,
+                    columns: panel.columns,
+                };
+                // SAFETY: the strip and the patch are this task's part of the operands. A padded panel would
+                // reach past that part, so it works in the scratch, which has room for its bias and its sums.
+                unsafe {
+                    if panel.columns == panel.width {
+                        if last {
+                            let residual = residual.map(|residual| residual.at(0, panel.column));
+                            strip.epilogue = Epilogue { residual, clamp: self.clamp };
+                        }
+                        strip.multiply(call.level());
+                        chain::finish(call, if last { &self.tail[fused..] } else { &[] }, patch);
+                        continue;
+                    }
+                    if let Start::Bias(bias) = strip.start {
+                        spare.write_bytes(0, panel.width);
+                        bias.copy_to_nonoverlapping(spare, panel.columns);
+                        strip.start = Start::Bias(spare);
+                    }
+                    strip.result = Block::rows(spare.add(panel.width), panel.width);
+                    strip.multiply(call.level());
+                    if last {
+                        copy_block(strip.result, result.at(0, panel.column), count, panel.columns);
+                        chain::finish(call, &self.tail, patch);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Gemm {
+    fn name(&self) -> &'static str {
+        if matches!(self.left, Left::Matrices) { "matmul" } else { "conv" }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.table_room() + (1 + self.blocking.max_rows()) * self.panels.max_width() * size_of::<f32>()
+    }
+
+    unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: the call is this kernel's, and tasks are disjoint.
+        call.parallel(self.blocking.tasks(), |task, scratch| unsafe { self.task(call, task, scratch) });
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! The innermost product: some rows times one panel, a tile of registers at a time.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use crate::call::Block;
+use crate::isa::{Isa, Level, dispatch, prefetch};
+use crate::kernels::math;
+
+/// The most rows in a tile. Each needs a general register for its address.
+pub(crate) const MAX_TILE_ROWS: usize = 6;
+
+/// The left-hand side of a product, read where it lies through a table of addresses.
+///
+/// A row is made of runs of adjacent elements: one for a matrix, one for each tap for a convolution.
+#[derive(Clone)]
+pub(crate) struct Rows<'a> {
+    /// The start of each row's first run, then of each row's second, and so on.
+    pub(crate) table: &'a [*const f32],
+    pub(crate) count: usize,
+    /// The elements to take from each run.
+    pub(crate) span: Range<usize>,
+}
+
+/// What the sums start from.
+#[derive(Clone, Copy)]
+pub(crate) enum Start {
+    Zero,
+    /// One value for each column.
+    Bias(*const f32),
+    /// The sums that are in the result.
+    Resume,
+}
+
+/// What happens to the sums before they leave the registers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Epilogue {
+    pub(crate) residual: Option<Block>,
+    pub(crate) clamp: Option<[f32; 2]>,
+}
+
+/// `result = epilogue(start + rows × panel)`.
+pub(crate) struct Strip<'a> {
+    pub(crate) rows: &'a Rows<'a>,
+    /// One row of `width` elements for each element of a left-hand row.
+    pub(crate) panel: *const f32,
+    pub(crate) width: usize,
+    pub(crate) start: Start,
+    pub(crate) epilogue: Epilogue,
+    pub(crate) result: Block,
+    /// The panel that comes next. It is fetched during this one, so that weights stream in behind the arithmetic.
+    pub(crate) upcoming: *const f32,
+}
+
+impl Strip<'_> {
+    /// # Safety
+    /// The width must be a panel's at this level, and every address valid for its part of the product.
+    pub(crate) unsafe fn multiply(&self, level: Level) {
+        // SAFETY: by the contract.
+        dispatch!(level, isa => unsafe { self.multiply_on(isa) });
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_on<I: Isa>(&self, isa: I) {
+        // SAFETY: by the caller's contract.
+        unsafe {
+            match self.width / I::LANES {
+                1 => self.split::<I, 1>(isa),
+                2 => self.split::<I, 2>(isa),
+                3 => self.split::<I, 3>(isa),
+                _ if const { I::REGISTERS >= 32 } => self.split::<I, 4>(isa),
+                _ => unreachable!("no panel is that wide"),
+            }
+        }
+    }
+
+    /// Cuts the rows into tiles of nearly equal height: one a row short runs as fast, but a last sliver does not.
+    #[inline(always)]
+    unsafe fn split<I: Isa, const VECTORS: usize>(&self, isa: I) {
+        let count = self.rows.count;
+        let tiles = count.div_ceil(const { tile_rows(I::REGISTERS, VECTORS) });
+        let (height, taller) = (count / tiles, count % tiles);
+        let seam = taller * (height + 1);
+        // Together the tiles fetch the whole upcoming panel.
+        let mut ahead =
+            Ahead { next: self.upcoming, step: (UNROLL * self.width * size_of::<f32>()).div_ceil(tiles) };
+        for (height, rows) in [(height + 1, 0..seam), (height, seam..count)] {
+            macro_rules! heights {
+                ($($rows:literal)*) => {
+                    match height {
+                        _ if rows.is_empty() => {}
+                        $($rows if const { $rows <= tile_rows(I::REGISTERS, VECTORS) } => {
+                            // SAFETY: by the caller's contract.
+                            unsafe { self.tiles::<I, $rows, VECTORS>(isa, rows, &mut ahead) }
+                        })*
+                        _ => unreachable!("no tile is that tall"),
+                    }
+                };
+            }
+            heights!(1 2 3 4 5 6);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn tiles<I: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: I,
+        rows: Range<usize>,
+        ahead: &mut Ahead,
+    ) {
+        isa.compiled(
+            #[inline(always)]
+            || {
+                let mut row = rows.start;
+                while row < rows.end {
+                    // SAFETY: by the caller's contract.
+                    unsafe { self.tile::<I, ROWS, VECTORS>(isa, row, ahead) };
+                    row += ROWS;
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
+    unsafe fn tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: I,
+        first: usize,
+        ahead: &mut Ahead,
+    ) {
+        let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
+        macro_rules! for_each_sum {
+            (|$sum:ident, $row:pat_param, $column:pat_param| $body:expr) => {
+                for row in 0..ROWS {
+                    for vector in 0..VECTORS {
+                        let ($sum, $row, $column) = (&mut sums[row][vector], first + row, vector * I::LANES);
+                        $body;
+                    }
+                }
+            };
+        }
+        let (result, Rows { table, count, span }) = (self.result, self.rows);
+        // SAFETY: by the caller's contract.
+        unsafe {
+            match self.start {
+                Start::Zero => {}
+                Start::Bias(bias) => {
+                    for_each_sum!(|sum, _, column| *sum = isa.load(bias.add(column), I::LANES))
+                }
+                Start::Resume => {
+                    for_each_sum!(|sum, row, column| *sum = isa.load(result.row(row).add(column), I::LANES));
+                }
+            }
+
+            let (mut panel, Ahead { mut next, step }) = (self.panel, *ahead);
+            let mut run = first;
+            while run < table.len() {
+                let starts: [*const f32; ROWS] = table.as_ptr().add(run).cast::<[_; ROWS]>().read();
+                let mut index = span.start;
+                while index + UNROLL <= span.end {
+                    prefetch(next);
+                    next = next.wrapping_byte_add(step);
+                    for ahead in 0..UNROLL {
+                        accumulate(isa, &mut sums, starts, index + ahead, &mut panel);
+                    }
+                    index += UNROLL;
+                }
+                while index < span.end {
+                    accumulate(isa, &mut sums, starts, index, &mut panel);
+                    index += 1;
+                }
+                run += count;
+            }
+            ahead.next = next;
+
+            if let Some(residual) = self.epilogue.residual {
+                for_each_sum!(|sum, row, column| *sum += isa.load(residual.row(row).add(column), I::LANES));
+            }
+            if let Some([low, high]) = self.epilogue.clamp {
+                for_each_sum!(|sum, _, _| *sum = math::clamp(isa, *sum, low, high));
+            }
+            for_each_sum!(|sum, row, column| isa.store(result.row(row).add(column), I::LANES, *sum));
+        }
+    }
+}
+
+/// Steps along the depth for each prefetch.
+const UNROLL: usize = 2;
+
+/// A cursor for prefetches, and its step in bytes.
+#[derive(Clone, Copy)]
+struct Ahead {
+    next: *const f32,
+    step: usize,
+}
+
+/// The rows whose sums fit in the registers, beside one row of the panel and one left-hand element.
+const fn tile_rows(registers: usize, vectors: usize) -> usize {
+    let rows = (registers - vectors - 1) / vectors;
+    if rows < MAX_TILE_ROWS { rows } else { MAX_TILE_ROWS }
+}
+
+/// Adds the outer product of the rows' elements at `index` and the panel's next row.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
+unsafe fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    sums: &mut [[I::Vector; VECTORS]; ROWS],
+    starts: [*const f32; ROWS],
+    index: usize,
+    panel: &mut *const f32,
+) {
+    let mut right = [isa.splat(0.0); VECTORS];
+    // SAFETY: by the contract of `Strip::multiply`.
+    unsafe {
+        for vector in 0..VECTORS {
+            right[vector] = isa.load(panel.add(vector * I::LANES), I::LANES);
+        }
+        *panel = panel.add(VECTORS * I::LANES);
+        for row in 0..ROWS {
+            let left = isa.splat(*starts[row].add(index));
+            for vector in 0..VECTORS {
+                sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+            }
+        }
+    }
+}

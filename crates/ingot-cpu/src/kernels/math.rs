@@ -1,0 +1,144 @@
+//! Functions of vectors. They pass NaN on, reach their limits without overflow, and are right to a few ulps.
+
+use std::f32::consts::{LOG2_E, SQRT_2};
+
+use fearless_simd::prelude::*;
+
+use crate::isa::Isa;
+
+/// `(eʳ − 1) / r` for `|r| ≤ ln 2 / 2`: a minimax fit with an error of 1.1e-8, lowest power first.
+const EXP_M1: [f32; 6] = [1.0, 0.5, 0.166_665_05, 0.041_666_24, 0.008_369_179, 0.001_394_862_9];
+
+/// `ln(erfc(a / √2)) / a` for `a ≥ 0`, fitted so that GELU and erf are within 5e-8. It keeps falling past the fit.
+const LOG_ERFC: [f32; 8] = [
+    -0.797_884_7,
+    -0.318_303_7,
+    -0.036_377_244,
+    0.004_888_400_4,
+    -9.473_179e-5,
+    -1.269_358_6e-4,
+    2.642_661_3e-5,
+    -1.860_532e-6,
+];
+
+/// Adding it rounds to an integer and leaves that integer, biased as an exponent, in the lowest bits.
+const ROUNDER: f32 = 12_582_912.0 + 127.0;
+
+/// `max(x, low)`, which is NaN if `x` is.
+#[inline(always)]
+pub(super) fn at_least<I: Isa>(x: I::Vector, low: I::Vector) -> I::Vector {
+    x.simd_lt(low).select(low, x)
+}
+
+/// `min(x, high)`, which is NaN if `x` is.
+#[inline(always)]
+pub(super) fn at_most<I: Isa>(x: I::Vector, high: I::Vector) -> I::Vector {
+    high.simd_lt(x).select(high, x)
+}
+
+#[inline(always)]
+pub(super) fn clamp<I: Isa>(isa: I, x: I::Vector, low: f32, high: f32) -> I::Vector {
+    at_most::<I>(at_least::<I>(x, isa.splat(low)), isa.splat(high))
+}
+
+/// The larger, which is NaN if either is.
+#[inline(always)]
+pub(super) fn max<I: Isa>(a: I::Vector, b: I::Vector) -> I::Vector {
+    b.is_nan().select(b, at_least::<I>(a, b))
+}
+
+/// The smaller, which is NaN if either is.
+#[inline(always)]
+pub(super) fn min<I: Isa>(a: I::Vector, b: I::Vector) -> I::Vector {
+    b.is_nan().select(b, at_most::<I>(a, b))
+}
+
+#[inline(always)]
+fn polynomial<I: Isa, const N: usize>(isa: I, x: I::Vector, coefficients: [f32; N]) -> I::Vector {
+    let mut sum = isa.splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[power]);
+    }
+    sum
+}
+
+/// `2ⁿ` from `n + ROUNDER`: 0 for n = −127, and infinity for n = 128.
+#[inline(always)]
+fn power_of_two<I: Isa>(rounded: I::Vector) -> I::Vector {
+    I::Vector::from_bits(rounded.to_bits() << 23)
+}
+
+/// Splits `x` into `n ln 2 + r`, and returns `n + ROUNDER`, `r`, and `(eʳ − 1) / r`.
+#[inline(always)]
+fn reduce<I: Isa>(isa: I, x: I::Vector) -> [I::Vector; 3] {
+    // ln 2 in two parts, of which the first times any n is exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let n = rounded - ROUNDER;
+    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    [rounded, r, polynomial(isa, r, EXP_M1)]
+}
+
+/// `eˣ` for `x ≤ 89`. Results below 1e-38 become 0, and those above 2e38 infinity.
+#[inline(always)]
+pub(super) fn exp_normal<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let [rounded, r, slope] = reduce(isa, at_least::<I>(x, isa.splat(-88.0)));
+    slope.mul_add(r, 1.0) * power_of_two::<I>(rounded)
+}
+
+/// `eˣ − 1` for `x ≤ 0`, accurate near 0.
+#[inline(always)]
+fn exp_m1<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let [rounded, r, slope] = reduce(isa, at_least::<I>(x, isa.splat(-30.0)));
+    let scale = power_of_two::<I>(rounded);
+    (slope * r).mul_add(scale, scale - 1.0)
+}
+
+#[inline(always)]
+pub(super) fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let [rounded, r, slope] = reduce(isa, clamp(isa, x, -105.0, 90.0));
+    // Scaling in two halves reaches both the subnormal results and the largest.
+    let half = (rounded - ROUNDER).mul_add(0.5, ROUNDER);
+    slope.mul_add(r, 1.0) * power_of_two::<I>(half) * power_of_two::<I>(rounded - (half - ROUNDER))
+}
+
+/// `scale × sigmoid(x)`.
+#[inline(always)]
+pub(super) fn times_sigmoid<I: Isa>(isa: I, scale: I::Vector, x: I::Vector) -> I::Vector {
+    scale / (exp_normal(isa, at_most::<I>(-x, isa.splat(89.0))) + 1.0)
+}
+
+#[inline(always)]
+pub(super) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let e = exp_m1(isa, x.abs() * -2.0);
+    (e / (e + 2.0)).copysign(x)
+}
+
+/// `ln(erfc(a / √2))` for `a ≥ 0`. Far out it overflows to minus infinity, which the exponentials accept.
+#[inline(always)]
+fn log_erfc<I: Isa>(isa: I, a: I::Vector) -> I::Vector {
+    a * polynomial(isa, a, LOG_ERFC)
+}
+
+#[inline(always)]
+pub(super) fn erf<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    exp_m1(isa, log_erfc(isa, x.abs() * SQRT_2)).copysign(x)
+}
+
+#[inline(always)]
+pub(super) fn gelu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let tail = exp_normal(isa, log_erfc(isa, x.abs())) * 0.5;
+    x * x.simd_lt(0.0).select(tail, isa.splat(1.0) - tail)
+}
+
+#[inline(always)]
+pub(super) fn gelu_tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    // (1 + tanh u) / 2 = sigmoid(2u)
+    const SCALE: f32 = std::f32::consts::FRAC_2_SQRT_PI * SQRT_2;
+    times_sigmoid(isa, x, x * (x * x).mul_add(0.044715 * SCALE, SCALE))
+}
+
+#[inline(always)]
+pub(super) fn hard_swish<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    x * clamp(isa, x.mul_add(1.0 / 6.0, 0.5), 0.0, 1.0)
+}

@@ -1,0 +1,12 @@
+//! The kernels. Each computes every element in an order that depends on shapes alone, never on threads.
+
+pub(crate) mod attention;
+pub(crate) mod chain;
+pub(crate) mod copy;
+pub(crate) mod depthwise;
+pub(crate) mod fallback;
+pub(crate) mod gemm;
+mod math;
+pub(crate) mod reduce;
+pub(crate) mod resample;
+pub(crate) mod rowwise;

@@ -1,0 +1,137 @@
+//! Gathers elementwise nodes into chains.
+
+use ingot_graph::{BinaryOp, Graph, Op, Value};
+use ingot_program::Operand;
+use ingot_tensor::{Layout, Shape};
+
+use super::Scheduler;
+use super::movement::{rows_of, simplify};
+use crate::kernels::chain::{Chain, Elementwise, Link};
+
+/// For each value, the node that uses it, if it has that one use and is no output.
+pub(super) fn sole_users(graph: &Graph, uses: &[u32]) -> Vec<Option<Value>> {
+    let mut users = vec![None; uses.len()];
+    for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
+        for operand in node.operands.iter().filter(|operand| uses[operand.index()] == 1) {
+            users[operand.index()] = Some(value);
+        }
+    }
+    users
+}
+
+/// An operand of a link, stretched to `shape` and seen as `frame`, if each row is adjacent elements or just one.
+fn link_operand(layout: &Layout, shape: &[usize], frame: &[usize]) -> Option<Layout> {
+    let stretched = layout.broadcast(shape);
+    let repeated = stretched.reshape(frame).and_then(|mut layout| {
+        let constant = layout.axes().all(|(size, stride)| size == 1 || stride == 0);
+        if constant {
+            layout.strides.fill(0);
+        }
+        (layout.strides[frame.len() - 1] == 0).then_some(layout)
+    });
+    repeated.or_else(|| rows_of(&stretched, frame))
+}
+
+fn push(chain: &mut Chain, link: Link) {
+    match (chain.last_mut(), link) {
+        (Some(last @ &mut Link::Binary(BinaryOp::Mul, factor)), Link::Binary(BinaryOp::Add, term)) => {
+            *last = Link::MulAdd(factor, term);
+        }
+        _ => chain.push(link),
+    }
+}
+
+fn binary_link(op: BinaryOp, operand: usize, runs_on_the_left: bool) -> Link {
+    if runs_on_the_left || op.is_commutative() {
+        Link::Binary(op, operand)
+    } else {
+        Link::Reversed(op, operand)
+    }
+}
+
+impl Scheduler<'_> {
+    /// Takes the elementwise nodes that follow `value` into `chain`, adding their operands to `reads`. Returns
+    /// where the command must write, under the shape `frame`.
+    pub(super) fn fuse(
+        &mut self,
+        mut value: Value,
+        frame: &[usize],
+        chain: &mut Chain,
+        reads: &mut Vec<Operand>,
+    ) -> Operand {
+        while let Some(user) = self.sole_users[value.index()] {
+            let node = &self.graph[user];
+            match node.op {
+                Op::Reshape(_) => {}
+                Op::Unary(op) if Link::has_unary(op) => chain.push(Link::Unary(op)),
+                Op::Binary(op) if Link::has_binary(op) && node.ty == *self.graph.ty(value) => {
+                    let on_the_left = node.operands[0] == value;
+                    let Some(other) = self.view_now(node.operands[usize::from(on_the_left)], 4) else {
+                        break;
+                    };
+                    let Some(layout) = link_operand(&other.layout, &node.ty.shape, frame) else { break };
+                    push(chain, binary_link(op, reads.len(), on_the_left));
+                    reads.push(other.with(layout));
+                }
+                _ => break,
+            }
+            self.origin.merge(&node.origin);
+            self.pending[value.index()] = false;
+            value = user;
+        }
+        self.define_rows(value, frame)
+    }
+
+    /// Where a value lies, if it is computed already or is at most `depth` views of one that is.
+    fn view_now(&mut self, value: Value, depth: usize) -> Option<Operand> {
+        let node = &self.graph[value];
+        match node.op {
+            Op::Constant(_) => {}
+            _ if self.views[value.index()].is_some() => {}
+            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => {
+                self.view_now(node.operands[0], depth.checked_sub(1)?)?;
+                self.rearrange(value);
+            }
+            _ => return None,
+        }
+        Some(self.view(value))
+    }
+
+    /// Schedules a chain that starts at an elementwise node.
+    pub(super) fn elementwise(&mut self, value: Value) -> bool {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let shape = &node.ty.shape;
+        let frame: Shape = [1].iter().chain(shape.iter().filter(|&&size| size > 1)).copied().collect();
+        // The chain runs on the operand that it is likeliest to overwrite.
+        let suitability = |&index: &usize| {
+            let operand = node.operands[index];
+            let dies = self.sole_users[operand.index()].is_some();
+            (graph.shape(operand).elements(), graph.as_constant(operand).is_none(), dies)
+        };
+        let head = (0..node.operands.len()).rev().max_by_key(suitability).unwrap_or(0);
+        let mut chain = vec![match node.op {
+            Op::Unary(op) if Link::has_unary(op) => Link::Unary(op),
+            Op::Binary(op) if Link::has_binary(op) => binary_link(op, 1, head == 0),
+            _ => return false,
+        }];
+        let first = self.view(node.operands[head]);
+        let mut reads =
+            vec![self.adapt(first.with(first.layout.broadcast(shape)), |layout| rows_of(layout, &frame))];
+        if let Some(&other) = node.operands.get(1 - head) {
+            let other = self.view(other);
+            reads.push(self.adapt(other, |layout| link_operand(layout, shape, &frame)));
+        }
+        let mut write = self.fuse(value, &frame, &mut chain, &mut reads);
+
+        let mut layouts: Vec<_> =
+            reads.iter().chain([&write]).map(|operand| operand.layout.clone()).collect();
+        simplify(&mut layouts);
+        reads
+            .iter_mut()
+            .chain([&mut write])
+            .zip(layouts)
+            .for_each(|(operand, layout)| operand.layout = layout);
+        self.emit(Elementwise(chain), reads, write).may_overwrite = true;
+        true
+    }
+}

@@ -1,0 +1,251 @@
+//! Matrix products, convolutions and attention.
+
+use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis};
+use ingot_program::Operand;
+use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType};
+
+use super::movement::{matrix_shape, rows_of};
+use super::{Scheduler, inverse};
+use crate::derive::Derivation;
+use crate::kernels::attention::Attention;
+use crate::kernels::chain::Chain;
+use crate::kernels::depthwise::Depthwise;
+use crate::kernels::gemm::{Gemm, Left, MAX_AXES, Pack, Panels, Windows};
+
+/// With fewer channels, a tap is too short a run: padding is written out, so that a row of taps becomes one.
+const NARROW_CHANNELS: usize = 16;
+
+/// The right-hand side of a product, which is prepared once if it is constant.
+#[derive(Clone)]
+pub(super) enum Weights {
+    Constant(Constant),
+    Computed(Operand),
+}
+
+impl Scheduler<'_> {
+    pub(super) fn weights(&mut self, value: Value) -> Weights {
+        match self.graph.as_constant(value) {
+            Some(constant) => Weights::Constant(constant.clone()),
+            None => Weights::Computed(self.view(value)),
+        }
+    }
+
+    /// A value under `shape`, transposed.
+    pub(super) fn reordered(&mut self, value: Value, shape: &[usize], order: &[usize]) -> Result<Weights> {
+        Ok(match self.weights(value) {
+            Weights::Constant(constant) => {
+                let reshaped = Constant::derived(Op::Reshape(shape.into()), vec![constant])?;
+                Weights::Constant(Constant::derived(Op::Transpose(order.into()), vec![reshaped])?)
+            }
+            Weights::Computed(view) => {
+                Weights::Computed(self.adapt(view, |layout| Some(layout.reshape(shape)?.permute(order))))
+            }
+        })
+    }
+
+    /// Packs the matrices of `weights` under `shape`, or their transposes, as `[matrices…, 1, packed]`.
+    fn pack(&mut self, weights: Weights, shape: &[usize], transposed: bool) -> (Operand, Panels) {
+        let rank = shape.len();
+        let mut order: Vec<_> = (0..rank).collect();
+        if transposed {
+            order.swap(rank - 2, rank - 1);
+        }
+        let (depth, columns) = (shape[order[rank - 2]], shape[order[rank - 1]]);
+        let panels = Panels { depth, columns, registers: self.cpu.level.registers() };
+        let ty = TensorType::new(DType::F32, [&shape[..rank - 2], &[1, panels.len()]].concat());
+        let packed = match weights {
+            Weights::Constant(constant) => {
+                self.derived(Derivation::Packed(constant, Layout::dense(shape).permute(&order), panels), &ty)
+            }
+            Weights::Computed(view) => {
+                let matrices = self.adapt(view, |layout| Some(layout.reshape(shape)?.permute(&order)));
+                let packed = self.scratch(&ty);
+                self.emit(Pack(panels), vec![matrices], packed.clone());
+                packed
+            }
+        };
+        (packed, panels)
+    }
+
+    fn zeros(&mut self, shape: &[usize]) -> Result<Operand> {
+        Ok(self.plain(Constant::literal(Tensor::zeros(TensorType::new(DType::F32, shape))?)))
+    }
+
+    /// A node's third operand, as a vector.
+    pub(super) fn bias(&mut self, value: Value) -> Option<Operand> {
+        let bias = *self.graph[value].operands.get(2)?;
+        Some(self.rows(bias, self.graph.shape(bias)))
+    }
+
+    pub(super) fn matmul(&mut self, value: Value) -> bool {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let (a, b, shape) = (node.operands[0], node.operands[1], &node.ty.shape);
+        let (batch, right) = graph.shape(b).split_at(shape.len() - 2);
+        let weights = self.weights(b);
+        let (left, packed, panels) = if batch.iter().all(|&size| size == 1) {
+            let (packed, panels) = self.pack(weights, right, false);
+            (self.rows(a, &matrix_shape(graph.shape(a))), packed, panels)
+        } else {
+            let (packed, panels) = self.pack(weights, graph.shape(b), false);
+            let left = self.rows(a, graph.shape(a));
+            (each_matrix(left, shape), each_matrix(packed, shape), panels)
+        };
+        let product = Product {
+            left: Left::Matrices,
+            rows: left.layout.shape[left.layout.shape.len() - 2],
+            panels,
+            reads: vec![left, packed],
+        };
+        self.finish_product(value, product);
+        true
+    }
+
+    /// Emits a product as a node's result, with its bias and whatever can be fused after it.
+    fn finish_product(&mut self, value: Value, mut product: Product) {
+        let bias = self.bias(value).map(|bias| {
+            product.reads.push(bias);
+            product.reads.len() - 1
+        });
+        let mut tail = Chain::new();
+        let write = self.fuse(value, &matrix_shape(self.graph.shape(value)), &mut tail, &mut product.reads);
+        self.emit_product(value, product, bias, tail, write);
+    }
+
+    pub(super) fn emit_product(
+        &mut self,
+        value: Value,
+        product: Product,
+        bias: Option<usize>,
+        tail: Chain,
+        write: Operand,
+    ) {
+        let Product { left, rows, panels, reads } = product;
+        let kernel = Gemm::new(left, (rows, panels), bias, tail, &reads, self.cpu.threads);
+        self.emit(kernel, reads, write).multiply_adds = self.graph.multiply_adds(value);
+    }
+
+    pub(super) fn conv(&mut self, value: Value, window: &[WindowAxis], groups: usize) -> Result<bool> {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let (x, filters, shape) = (node.operands[0], node.operands[1], &node.ty.shape);
+        let rank = shape.len();
+        let depthwise = groups == graph.shape(x)[rank - 1] && groups == shape[rank - 1];
+        if depthwise && groups >= self.cpu.level.registers().lanes && matches!(window.len(), 1 | 2) {
+            self.depthwise(value, window)?;
+        } else if window.len() <= MAX_AXES {
+            let weights = self.weights(filters);
+            let product = self.windows(x, weights, window, groups, shape)?;
+            self.finish_product(value, product);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// The product that convolves `x` with filters `[channels, taps…, channels of a group]` to a result of `shape`.
+    pub(super) fn windows(
+        &mut self,
+        x: Value,
+        filters: Weights,
+        window: &[WindowAxis],
+        groups: usize,
+        shape: &[usize],
+    ) -> Result<Product> {
+        let (input, last) = (self.graph.shape(x), shape.len() - 1);
+        let (channels, mut window) = (input[last] / groups, Window::from(window));
+        let padded = window.iter().any(|axis| axis.pad != [0, 0]);
+        let thin_border = window.iter().all(|axis| axis.pad.iter().all(|&pad| pad <= axis.kernel));
+        let image = if input[last] < NARROW_CHANNELS && groups == 1 && padded && thin_border {
+            let inner = window.iter_mut().map(|axis| std::mem::take(&mut axis.pad));
+            let pads: Vec<_> = [[0, 0]].into_iter().chain(inner).chain([[0, 0]]).collect();
+            let size: Shape =
+                input.iter().zip(&pads).map(|(size, [before, after])| before + size + after).collect();
+            let (x, zero) = (self.view(x), self.zeros(&[])?);
+            let image = self.scratch(&TensorType::new(DType::F32, size));
+            self.write_padded(x, &image, PadMode::Constant, &pads, Some(zero));
+            image
+        } else {
+            self.rows(x, input)
+        };
+        let windows = Windows::new(&image.layout, &window, &shape[1..last], channels);
+        let depth = windows.runs() * windows.run_len;
+        let (packed, panels) = self.pack(filters, &[groups, shape[last] / groups, depth], true);
+        let reads = vec![image, packed, self.zeros(&[windows.run_len])?];
+        Ok(Product {
+            left: Left::Windows { windows, channels, zeros: 2 },
+            rows: matrix_shape(shape)[0],
+            panels,
+            reads,
+        })
+    }
+
+    fn depthwise(&mut self, value: Value, window: &[WindowAxis]) -> Result<()> {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let as_image = |shape: &Shape| match shape[..] {
+            [batch, width, channels] => [batch, 1, width, channels].into(),
+            _ => shape.clone(),
+        };
+        let (x, filters, result) = (node.operands[0], node.operands[1], as_image(&node.ty.shape));
+        let channels = result[3];
+        let weights = match self.reordered(
+            filters,
+            &[channels, graph.shape(filters).elements() / channels],
+            &[1, 0],
+        )? {
+            Weights::Constant(constant) => self.plain(constant),
+            Weights::Computed(view) => self.dense(view),
+        };
+        let bias = self.bias(value).map_or_else(|| self.zeros(&[channels]), Ok)?;
+        let mut reads = vec![self.rows(x, &as_image(graph.shape(x))), weights, bias];
+        let mut tail = Chain::new();
+        let write = self.fuse(value, &matrix_shape(&result), &mut tail, &mut reads);
+        let window =
+            [if window.len() == 2 { window[0] } else { WindowAxis::POINT }, window[window.len() - 1]];
+        let kernel = Depthwise { window, size: [result[1], result[2]], tail };
+        self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
+        Ok(())
+    }
+
+    pub(super) fn attention(&mut self, value: Value, scale: f32, zero_nan_weights: bool) -> bool {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let (shape, last) = (&node.ty.shape, node.ty.shape.len() - 1);
+        let [(keys, key_panels), (values, value_panels)] = [1, 2].map(|index| {
+            let weights = self.weights(node.operands[index]);
+            self.pack(weights, graph.shape(node.operands[index]), index == 1)
+        });
+        let queries = self.rows(node.operands[0], graph.shape(node.operands[0]));
+        let mut reads = vec![queries, each_matrix(keys, shape), each_matrix(values, shape)];
+        if let Some(&mask) = node.operands.get(3) {
+            let (mask, row) = (self.view(mask), graph.shape(mask).with_dim(last, key_panels.columns));
+            let mask = self.adapt(mask.with(mask.layout.broadcast(&row)), |layout| rows_of(layout, &row));
+            reads.push(mask.with(mask.layout.broadcast(&shape.with_dim(last, key_panels.columns))));
+        }
+        // Heads are usually merged next. Writing in that order makes the transposition free.
+        let order = match self.sole_users[value.index()].map(|user| &graph[user].op) {
+            Some(Op::Transpose(order)) if order[last] == last => order.clone(),
+            _ => (0..=last).collect(),
+        };
+        let stored = self
+            .scratch(&TensorType::new(DType::F32, order.iter().map(|&axis| shape[axis]).collect::<Shape>()));
+        let write = stored.with(stored.layout.permute(&inverse(&order)));
+        self.define(value, write.clone());
+        let kernel = Attention { keys: key_panels, values: value_panels, scale, zero_nan_weights };
+        self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
+        true
+    }
+}
+
+/// A [`Gemm`] that still lacks its bias, tail and result.
+pub(super) struct Product {
+    left: Left,
+    rows: usize,
+    panels: Panels,
+    reads: Vec<Operand>,
+}
+
+/// A batch of matrices, stretched to have one for each matrix of `shape`.
+fn each_matrix(matrices: Operand, shape: &[usize]) -> Operand {
+    let batch = shape.len() - 2;
+    let mut layout = matrices.layout.broadcast(&[&shape[..batch], &matrices.layout.shape[batch..]].concat());
+    layout.strides[batch..].copy_from_slice(&matrices.layout.strides[batch..]);
+    matrices.with(layout)
+}

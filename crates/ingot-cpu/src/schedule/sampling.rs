@@ -1,0 +1,139 @@
+//! Pooling, resizing and transposed convolution, as tables of taps.
+
+use ingot_graph::{BinaryOp, Interpolation, PoolOp, ResizeAxis, Result, Value, WindowAxis};
+use ingot_program::Operand;
+use ingot_tensor::{DType, Layout, TensorType};
+use smallvec::smallvec;
+
+use super::Scheduler;
+use super::movement::matrix_shape;
+use crate::kernels::chain::{Chain, Link};
+use crate::kernels::gemm::MAX_AXES;
+use crate::kernels::resample::{Resample, Tap, TapTable};
+
+impl Scheduler<'_> {
+    /// Emits a node's result from `image`, with a table for each axis but the channels.
+    fn resample(
+        &mut self,
+        value: Value,
+        name: &'static str,
+        image: Operand,
+        axes: Vec<TapTable>,
+        largest: bool,
+    ) {
+        let [elements, pixels] =
+            [self.graph.shape(value).elements(), axes.iter().map(TapTable::size).product()];
+        let frame = [pixels, elements / pixels];
+        let (mut tail, mut reads) = (Chain::new(), vec![image]);
+        if let Some(bias) = self.bias(value) {
+            tail.push(Link::Binary(BinaryOp::Add, reads.len()));
+            reads.push(bias.with(Layout {
+                offset: bias.layout.offset,
+                shape: frame.into(),
+                strides: smallvec![0, 1],
+            }));
+        }
+        let write = self.fuse(value, &frame, &mut tail, &mut reads);
+        self.emit(Resample::new(name, axes, largest, tail), reads, write);
+    }
+
+    pub(super) fn pool(&mut self, value: Value, op: PoolOp, window: &[WindowAxis]) -> bool {
+        let (x, shape) = (self.graph[value].operands[0], self.graph.shape(value));
+        // A window that is all padding has no mean, which an empty list of taps cannot say.
+        let covered = |axis: &WindowAxis| axis.dilation == 1 && axis.pad.iter().all(|&pad| pad < axis.kernel);
+        if op == PoolOp::Mean && !window.iter().all(covered) {
+            return false;
+        }
+        let image = self.rows(x, self.graph.shape(x));
+        let mut axes = vec![TapTable::identity(shape[0], image.layout.strides[0])];
+        for ((window, (size, stride)), &count) in
+            window.iter().zip(image.layout.axes().skip(1)).zip(&shape[1..])
+        {
+            axes.push(TapTable::new(count, |index| {
+                let positions = (0..window.kernel).filter_map(move |tap| window.position(index, tap, size));
+                let weight =
+                    if op == PoolOp::Mean { (positions.clone().count() as f32).recip() } else { 1.0 };
+                positions.map(move |position| Tap { offset: position as isize * stride, weight })
+            }));
+        }
+        self.resample(value, "pool", image, axes, op == PoolOp::Max);
+        true
+    }
+
+    pub(super) fn resize(
+        &mut self,
+        value: Value,
+        interpolation: Interpolation,
+        axes: &[Option<ResizeAxis>],
+    ) -> bool {
+        let x = self.graph[value].operands[0];
+        let input = self.graph.shape(x);
+        // The axes after the last that changes are the channels.
+        let sampled = axes.iter().rposition(Option::is_some).map_or(0, |axis| axis + 1);
+        let image = self.rows(x, &[&input[..sampled], &[input[sampled..].iter().product()]].concat());
+        let tables =
+            axes.iter().zip(image.layout.axes()).take(sampled).map(|(axis, (len, stride))| match axis {
+                None => TapTable::identity(len, stride),
+                Some(axis) => TapTable::new(axis.size, |index| {
+                    let tap = move |(at, weight)| Tap { offset: at as isize * stride, weight: weight as f32 };
+                    axis.taps(interpolation, index, len).into_iter().map(tap)
+                }),
+            });
+        self.resample(value, "resize", image.clone(), tables.collect(), false);
+        true
+    }
+
+    /// Multiplies each pixel by every tap, then sums the products that land on each pixel of the result.
+    pub(super) fn conv_transpose(
+        &mut self,
+        value: Value,
+        window: &[WindowAxis],
+        groups: usize,
+    ) -> Result<bool> {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let (input, shape, last) = (graph.shape(node.operands[0]), &node.ty.shape, window.len() + 1);
+        if window.len() > MAX_AXES {
+            return Ok(false);
+        }
+        let (channels, taps) = (shape[last], window.iter().map(|axis| axis.kernel).product());
+        let grouped = [groups, channels / groups, taps, input[last] / groups];
+        let filters = self.reordered(node.operands[1], &grouped, &[0, 2, 1, 3])?;
+        let spread = TensorType::new(DType::F32, input.with_dim(last, taps * channels));
+        let product = self.windows(
+            node.operands[0],
+            filters,
+            &vec![WindowAxis::POINT; window.len()],
+            groups,
+            &spread.shape,
+        )?;
+        let products = self.scratch(&spread);
+        let [pixels, _] = matrix_shape(input);
+        self.emit_product(
+            value,
+            product,
+            None,
+            Chain::new(),
+            products.with(Layout::dense(&[pixels, taps * channels])),
+        );
+        // Each group's taps lie together, but the sums need each tap's channels to.
+        let by_tap = Layout::dense(&[pixels, groups, taps, channels / groups]).permute(&[0, 2, 1, 3]);
+        let products = self.dense(products.with(by_tap)).with(products.layout);
+
+        let mut axes = vec![TapTable::identity(shape[0], products.layout.strides[0])];
+        let mut tap_stride = taps * channels;
+        for ((window, (count, stride)), &size) in
+            window.iter().zip(products.layout.axes().skip(1)).zip(&shape[1..])
+        {
+            tap_stride /= window.kernel;
+            axes.push(TapTable::new(size, |position| {
+                (0..window.kernel).filter_map(move |tap| {
+                    let offset =
+                        window.index(position, tap, count)? as isize * stride + (tap * tap_stride) as isize;
+                    Some(Tap { offset, weight: 1.0 })
+                })
+            }));
+        }
+        self.resample(value, "overlap", products, axes, false);
+        Ok(true)
+    }
+}

@@ -1,0 +1,51 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use ingot_graph::{Result, SourceId, SourceModel, SourceNode, ValueInfo};
+use ingot_onnx::Summary;
+use ingot_program::Memo;
+
+/// A model that has been read. Its weights stay in its files until a session needs them.
+///
+/// Cloning is cheap, and the sessions of one model share the weights that they prepare.
+#[derive(Clone)]
+pub struct Model {
+    pub(crate) source: ingot_onnx::Model,
+    pub(crate) memo: Arc<Memo>,
+}
+
+impl Model {
+    /// Reads an ONNX file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        ingot_onnx::Model::open(path.as_ref()).map(Self::new)
+    }
+
+    /// Reads an ONNX model that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        ingot_onnx::Model::from_bytes(bytes.into()).map(Self::new)
+    }
+
+    fn new(source: ingot_onnx::Model) -> Self {
+        Self { source, memo: Arc::default() }
+    }
+
+    /// The values that a run must be given.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        self.source.inputs()
+    }
+
+    /// The values that a run returns.
+    pub fn outputs(&self) -> &[ValueInfo] {
+        self.source.outputs()
+    }
+
+    /// What the file holds, including the operators that Ingot cannot run.
+    pub fn summary(&self) -> Summary {
+        self.source.summary()
+    }
+
+    /// The name and operator of a node that a [`Step`](crate::Step) refers to.
+    pub fn node(&self, id: SourceId) -> SourceNode {
+        self.source.node(id)
+    }
+}

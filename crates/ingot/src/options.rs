@@ -1,0 +1,28 @@
+use crate::{DeviceKind, InstructionSet};
+
+/// How a [`Session`](crate::Session) runs its model. The defaults are the fastest that are exact.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where it runs.
+    pub device: DeviceKind,
+    /// How many threads share one run. By default, as many as the process has CPUs. Results do not depend on it.
+    pub threads: Option<usize>,
+    /// The CPU's kernels. By default, the widest that this machine has.
+    pub instruction_set: Option<InstructionSet>,
+    /// Whether graphs are rewritten at all. The reference device never rewrites them.
+    pub optimize: bool,
+    /// Rewrites to leave out, from [`rewrite_names`](crate::rewrite_names).
+    pub disabled_rewrites: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            device: DeviceKind::Cpu,
+            threads: None,
+            instruction_set: None,
+            optimize: true,
+            disabled_rewrites: Vec::new(),
+        }
+    }
+}
