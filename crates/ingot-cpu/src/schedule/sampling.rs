@@ -39,11 +39,6 @@ impl Scheduler<'_> {
 
     pub(super) fn pool(&mut self, value: Value, op: PoolOp, window: &[WindowAxis]) -> bool {
         let (x, shape) = (self.graph[value].operands[0], self.graph.shape(value));
-        // A window that is all padding has no mean, which an empty list of taps cannot say.
-        let covered = |axis: &WindowAxis| axis.dilation == 1 && axis.pad.iter().all(|&pad| pad < axis.kernel);
-        if op == PoolOp::Mean && !window.iter().all(covered) {
-            return false;
-        }
         let image = self.rows(x, self.graph.shape(x));
         let mut axes = vec![TapTable::identity(shape[0], image.layout.strides[0])];
         for ((window, (size, stride)), &count) in
@@ -53,7 +48,11 @@ impl Scheduler<'_> {
                 let positions = (0..window.kernel).filter_map(move |tap| window.position(index, tap, size));
                 let weight =
                     if op == PoolOp::Mean { (positions.clone().count() as f32).recip() } else { 1.0 };
-                positions.map(move |position| Tap { offset: position as isize * stride, weight })
+                // A window that is all padding has no mean.
+                let undefined = weight.is_infinite().then_some(Tap { offset: 0, weight: f32::NAN });
+                positions
+                    .map(move |position| Tap { offset: position as isize * stride, weight })
+                    .chain(undefined)
             }));
         }
         self.resample(value, "pool", image, axes, op == PoolOp::Max);

@@ -1,0 +1,80 @@
+use ingot_graph::{Op, PadMode, SliceAxis, UnaryOp};
+use ingot_tensor::{DType, Element, Tensor, with_element};
+use proptest::prelude::*;
+
+use super::{Case, cases, check, odd_size};
+
+/// Elements that differ from their neighbours in every type.
+fn counting(dtype: DType, shape: &[usize]) -> Tensor {
+    let values = (0..shape.iter().product::<usize>()).map(|index| (index % 251) as f64);
+    with_element!(dtype, T => Tensor::new(shape, &values.map(T::from_f64).collect::<Vec<_>>()).unwrap())
+}
+
+fn dtype() -> impl Strategy<Value = DType> {
+    prop::sample::select(vec![DType::U8, DType::F16, DType::F32, DType::I64])
+}
+
+proptest! {
+    #![proptest_config(cases(150))]
+
+    #[test]
+    fn views(
+        shape in [odd_size(), odd_size(), odd_size()],
+        order in Just(vec![0, 1, 2]).prop_shuffle(),
+        steps in prop::array::uniform3(prop::sample::select(vec![1isize, 1, -1, 2, -3])),
+        dtype in dtype(),
+    ) {
+        let mut case = Case::default();
+        let x = case.feed(counting(dtype, &shape));
+        let part = |(&size, step): (&usize, isize)| {
+            SliceAxis { start: if step < 0 { size - 1 } else { 0 }, len: size.div_ceil(step.unsigned_abs()), step }
+        };
+        let x = case.apply(Op::Slice(shape.iter().zip(steps).map(part).collect()), &[x]);
+        let x = case.graph.transpose(x, &order).unwrap();
+        let shape = case.graph.shape(x).clone();
+        let x = case.graph.reshape(x, [shape[0] * shape[1], 1, shape[2]]).unwrap();
+        let y = case.graph.broadcast(x, &[shape[0] * shape[1], 2, shape[2]]).unwrap();
+        case.check(y, &["copy"]);
+    }
+
+    #[test]
+    fn pads(
+        shape in [4..9usize, 4..9usize, 4..40usize],
+        pads in prop::array::uniform3([0..4usize, 0..4usize]),
+        mode in prop::sample::select(vec![PadMode::Constant, PadMode::Reflect, PadMode::Edge, PadMode::Wrap]),
+        dtype in dtype(),
+    ) {
+        let mut case = Case::default();
+        let mut operands = vec![case.feed(counting(dtype, &shape))];
+        operands.extend((mode == PadMode::Constant).then(|| case.graph.scalar(dtype, 253.0)));
+        let y = case.apply(Op::Pad(mode, pads.as_slice().into()), &operands);
+        case.check(y, &["copy"]);
+    }
+}
+
+#[test]
+fn nested_concatenations_copy_nothing() {
+    let mut case = Case::default();
+    let x = case.input(&[1, 5, 7, 11]);
+    let mut joined = case.apply(Op::Unary(UnaryOp::Neg), &[x]);
+    for _ in 0..3 {
+        let grown = case.apply(Op::Unary(UnaryOp::Tanh), &[joined]);
+        joined = case.apply(Op::Concat(3), &[joined, grown]);
+    }
+    case.graph.set_outputs([joined]);
+    for kernels in check(&case.graph, &case.inputs, &case.graph, 1e-6) {
+        assert_eq!(kernels, ["elementwise"; 4]);
+    }
+}
+
+#[test]
+fn outputs_may_be_inputs_constants_twins_or_empty() {
+    let mut case = Case::default();
+    let (x, constant, empty) = (case.input(&[2, 5]), case.operand(&[3], true), case.input(&[0, 5]));
+    let y = case.apply(Op::Unary(UnaryOp::Neg), &[x]);
+    let joined = case.apply(Op::Concat(0), &[empty, y]);
+    let nothing = case.apply(Op::Unary(UnaryOp::Exp), &[empty]);
+    let total = case.graph.reduce(ingot_graph::ReduceOp::Sum, nothing, &[0]).unwrap();
+    case.graph.set_outputs([x, y, y, constant, joined, nothing, empty, total]);
+    check(&case.graph, &case.inputs, &case.graph, 0.0);
+}
