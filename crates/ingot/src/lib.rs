@@ -5,7 +5,7 @@
 //!
 //! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/digits/digits.onnx");
 //! let session = Session::open(path)?;
-//! let blank = Tensor::new([1, 1, 8, 8], &[0f32; 64])?;
+//! let blank = Tensor::new([1, 1, 28, 28], &[0f32; 784])?;
 //! let outputs = session.run(&[blank.view()])?;
 //! let probabilities: &[f32] = outputs[0].as_slice()?;
 //! assert_eq!(probabilities.len(), 10);
