@@ -16,7 +16,7 @@ impl Graph {
 
     /// Adds a constant of rank 0.
     pub fn scalar(&mut self, dtype: DType, value: f64) -> Value {
-        self.literal(with_element!(dtype, T => Tensor::scalar(T::from_f64(value))))
+        self.literal(with_element!(dtype, T => Tensor::scalar(T::narrow(value))))
     }
 
     /// Applies an operator after giving its operands equal ranks, by leading axes of size 1.

@@ -91,7 +91,7 @@ impl Fold {
             let term = match scalar {
                 // A recipe that starts from a shape differs for each input size, and so would the weights' recipe.
                 Some(scalar) => {
-                    Constant::literal(with_element!(dtype, T => Tensor::vector(&[T::from_f64(scalar)])))
+                    Constant::literal(with_element!(dtype, T => Tensor::vector(&[T::narrow(scalar)])))
                 }
                 None if shape.last() == Some(&channels) && shape.elements() == channels => {
                     reshaped(constant, [channels].into())?

@@ -68,11 +68,11 @@ impl Number for f64 {
     const ZERO: Self = 0.0;
 
     fn load(dtype: DType) -> Load<Self> {
-        with_element!(dtype, T => |bytes, index| read::<T>(bytes, index).to_f64())
+        with_element!(dtype, T => |bytes, index| read::<T>(bytes, index).widen())
     }
 
     fn store(dtype: DType) -> Store<Self> {
-        with_element!(dtype, T => |bytes, index, value| write(bytes, index, T::from_f64(value)))
+        with_element!(dtype, T => |bytes, index, value| write(bytes, index, T::narrow(value)))
     }
 
     fn from_count(count: usize) -> Self {
@@ -158,7 +158,7 @@ impl Number for i128 {
             DType::I64 => |bytes, index| read::<i64>(bytes, index).into(),
             DType::U64 => |bytes, index| read::<u64>(bytes, index).into(),
             // Narrower integers pass through `f64` unharmed.
-            _ => with_element!(dtype, T => |bytes, index| (read::<T>(bytes, index).to_f64() as i64).into()),
+            _ => with_element!(dtype, T => |bytes, index| (read::<T>(bytes, index).widen() as i64).into()),
         }
     }
 
@@ -171,8 +171,8 @@ impl Number for i128 {
             DType::Bool => |bytes, index, value| write(bytes, index, Bool::from(value != 0)),
             DType::F32 => |bytes, index, value| write(bytes, index, value as f32),
             DType::F64 => |bytes, index, value| write(bytes, index, value as f64),
-            DType::F16 => |bytes, index, value| write(bytes, index, f16::from_f64(value as f64)),
-            DType::BF16 => |bytes, index, value| write(bytes, index, bf16::from_f64(value as f64)),
+            DType::F16 => |bytes, index, value| write(bytes, index, f16::narrow(value as f64)),
+            DType::BF16 => |bytes, index, value| write(bytes, index, bf16::narrow(value as f64)),
         }
     }
 

@@ -21,15 +21,17 @@ impl From<Bool> for bool {
 }
 
 /// A Rust type that tensors can hold.
+///
+/// The conversions avoid the names `to_f64` and `from_f64`, for which the methods of `half` would be picked instead.
 pub trait Element: Pod + PartialOrd + fmt::Debug + Send + Sync {
     /// The type's run-time tag.
     const DTYPE: DType;
 
     /// The nearest `f64`; 0 or 1 for a boolean.
-    fn to_f64(self) -> f64;
+    fn widen(self) -> f64;
 
     /// Floats round to nearest, integers truncate and saturate, and anything but zero is true.
-    fn from_f64(value: f64) -> Self;
+    fn narrow(value: f64) -> Self;
 }
 
 macro_rules! dtypes {
@@ -59,12 +61,12 @@ macro_rules! dtypes {
             const DTYPE: DType = DType::$tag;
 
             #[inline]
-            fn to_f64(self) -> f64 {
+            fn widen(self) -> f64 {
                 ($to)(self)
             }
 
             #[inline]
-            fn from_f64(value: f64) -> Self {
+            fn narrow(value: f64) -> Self {
                 ($from)(value)
             }
         })*
@@ -135,5 +137,18 @@ impl DType {
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sixteen_bit_floats_are_rounded_once() {
+        for (dtype, last_place) in [(DType::F16, 2f64.powi(-10)), (DType::BF16, 2f64.powi(-7))] {
+            let just_past_a_tie = 1.0 + last_place / 2.0 + 2f64.powi(-40);
+            assert_eq!(with_element!(dtype, T => T::narrow(just_past_a_tie).widen()), 1.0 + last_place);
+        }
     }
 }

@@ -204,7 +204,7 @@ impl<'a> TensorView<'a> {
     /// Each element as the nearest `f64`.
     pub fn to_f64(self) -> impl ExactSizeIterator<Item = f64> + 'a {
         let read: fn(&[u8]) -> f64 =
-            with_element!(self.dtype, T => |bytes| bytemuck::pod_read_unaligned::<T>(bytes).to_f64());
+            with_element!(self.dtype, T => |bytes| bytemuck::pod_read_unaligned::<T>(bytes).widen());
         self.bytes.chunks_exact(self.dtype.size()).map(read)
     }
 

@@ -7,7 +7,7 @@ use super::{Case, cases, check, odd_size};
 /// Elements that differ from their neighbours in every type.
 fn counting(dtype: DType, shape: &[usize]) -> Tensor {
     let values = (0..shape.iter().product::<usize>()).map(|index| (index % 251) as f64);
-    with_element!(dtype, T => Tensor::new(shape, &values.map(T::from_f64).collect::<Vec<_>>()).unwrap())
+    with_element!(dtype, T => Tensor::new(shape, &values.map(T::narrow).collect::<Vec<_>>()).unwrap())
 }
 
 fn dtype() -> impl Strategy<Value = DType> {

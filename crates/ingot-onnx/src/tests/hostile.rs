@@ -36,7 +36,7 @@ fn operand(dtype: DType, rank: usize, decides: bool) -> BoxedStrategy<Operand> {
     let integers = vec(integer(), length(rank)).prop_map(|values| Tensor::vector(&values));
     let floats = vec(float(), length(rank)).prop_map(|values| Tensor::vector(&values));
     let scalar =
-        float().prop_map(move |value| with_element!(dtype, T => Tensor::scalar(T::from_f64(value.into()))));
+        float().prop_map(move |value| with_element!(dtype, T => Tensor::scalar(T::narrow(value.into()))));
     let stored = prop_oneof![3 => integers, 1 => floats, 1 => scalar].prop_map(Operand::Stored);
     match decides {
         true => prop_oneof![4 => stored, 1 => Just(Operand::Absent)].boxed(),

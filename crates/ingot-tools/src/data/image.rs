@@ -143,8 +143,8 @@ fn luma([red, green, blue]: [f64; 3]) -> f64 {
 fn store<T: Element>(elements: &mut [T], value: impl Fn(usize) -> f64) -> Result<()> {
     for (index, element) in elements.iter_mut().enumerate() {
         let value = if T::DTYPE.is_float() { value(index) } else { value(index).round() };
-        *element = T::from_f64(value);
-        if !T::DTYPE.is_float() && element.to_f64() != value {
+        *element = T::narrow(value);
+        if !T::DTYPE.is_float() && element.widen() != value {
             let message = format!("the pixel value {value} does not fit {}; set --mean and --std", T::DTYPE);
             return Err(Error::Argument(message));
         }

@@ -248,7 +248,7 @@ impl Parts<'_> {
 
 fn shape_tensor(dtype: DType, sizes: &[usize]) -> Result<Tensor> {
     let sizes = || sizes.iter().map(|&size| size as f64);
-    let tensor = with_element!(dtype, T => Tensor::vector(&sizes().map(T::from_f64).collect::<Vec<_>>()));
+    let tensor = with_element!(dtype, T => Tensor::vector(&sizes().map(T::narrow).collect::<Vec<_>>()));
     match tensor.view().to_f64().eq(sizes()) {
         true => Ok(tensor),
         false => Err(Error::Argument(format!("the sizes of --shape do not fit {dtype}"))),

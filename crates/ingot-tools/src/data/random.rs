@@ -66,7 +66,7 @@ impl Generator {
         let dtype = tensor.dtype();
         if dtype.is_float() {
             with_element!(dtype, T => tensor.as_mut_slice::<T>()?.fill_with(|| {
-                Element::from_f64(self.unit() * (range.high - range.low) + range.low)
+                Element::narrow(self.unit() * (range.high - range.low) + range.low)
             }));
         } else {
             self.fill_with_integers(&mut tensor, range)?;
@@ -111,7 +111,7 @@ impl Generator {
 
 /// The bounds as Python's `int` or `bool` makes them.
 fn integer_bounds(dtype: DType, ValueRange { low, high }: ValueRange) -> Result<(i128, i128)> {
-    let convert = |bound: f64| with_element!(dtype, T => T::from_f64(bound).to_f64());
+    let convert = |bound: f64| with_element!(dtype, T => T::narrow(bound).widen());
     let fits = match dtype {
         DType::Bool => convert(low) <= convert(high),
         _ => [low, high].iter().all(|&bound| convert(bound) == bound.trunc()),
