@@ -85,7 +85,8 @@ impl ResizeAxis {
         }
     }
 
-    fn position(self, index: f64, len: f64) -> f64 {
+    /// Where output `index` lies on an input axis of `len` elements.
+    pub fn position(self, index: f64, len: f64) -> f64 {
         let size = self.size as f64;
         // Multiplying before dividing keeps positions that are exact ties exact.
         // A scale is only as precise as float32, and so is a quotient by it: 3 / 0.6 is 5, not just below.

@@ -154,7 +154,7 @@ fn along_axis(g: &mut Graph, node: &Node, f: fn(&mut Graph, Value, usize) -> Res
     g.reshape(y, shape)
 }
 
-fn log_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
+pub fn log_softmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
     let largest = g.reduce(ReduceOp::Max, x, &[axis])?;
     let shifted = g.sub(x, largest)?;
     // The largest elements add exactly 1 each. Summing them apart keeps what the others add, however little.
