@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ingot_graph::{BinaryOp, CompareOp, Graph, Op, PadMode, Result, SliceAxis, UnaryOp, Value, ensure};
-use ingot_tensor::{Shape, Tensor};
+use ingot_tensor::{DType, Shape, Tensor};
 
 /// More shorthands for building a [`Graph`].
 pub trait Compose {
@@ -21,6 +21,21 @@ pub trait Compose {
 
     /// `x × factor`, with no node for a factor of 1.
     fn scale(&mut self, x: Value, factor: impl Into<f64>) -> Result<Value>;
+
+    /// `x × factor + offset`.
+    fn scale_and_shift(&mut self, x: Value, factor: f64, offset: f64) -> Result<Value>;
+
+    /// `x` held between two bounds. NaN stays.
+    fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value>;
+
+    /// Where `low ≤ x ≤ high`.
+    fn is_between(&mut self, x: Value, low: f64, high: f64) -> Result<Value>;
+
+    /// A tensor that holds one value throughout.
+    fn filled(&mut self, dtype: DType, value: f64, shape: &[usize]) -> Result<Value>;
+
+    /// `x` in a type to do real arithmetic in: float32, or float64 for what needs more.
+    fn as_float(&mut self, x: Value) -> Result<Value>;
 
     /// `a` where `x` equals `value`, else `b`.
     fn select_equal(&mut self, x: Value, value: f64, a: Value, b: Value) -> Result<Value>;
@@ -77,6 +92,33 @@ impl Compose for Graph {
             1.0 => Ok(x),
             factor => self.with_scalar(BinaryOp::Mul, x, factor),
         }
+    }
+
+    fn scale_and_shift(&mut self, x: Value, factor: f64, offset: f64) -> Result<Value> {
+        let scaled = self.scale(x, factor)?;
+        if offset == 0.0 { Ok(scaled) } else { self.with_scalar(BinaryOp::Add, scaled, offset) }
+    }
+
+    fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
+        let raised = self.with_scalar(BinaryOp::Max, x, low)?;
+        self.with_scalar(BinaryOp::Min, raised, high)
+    }
+
+    fn is_between(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
+        let (low, high) = (self.scalar_like(x, low), self.scalar_like(x, high));
+        let above = self.compare(CompareOp::LessOrEqual, low, x)?;
+        let below = self.compare(CompareOp::LessOrEqual, x, high)?;
+        self.binary(BinaryOp::And, above, below)
+    }
+
+    fn filled(&mut self, dtype: DType, value: f64, shape: &[usize]) -> Result<Value> {
+        let value = self.scalar(dtype, value);
+        self.broadcast(value, shape)
+    }
+
+    fn as_float(&mut self, x: Value) -> Result<Value> {
+        let dtype = self.dtype(x);
+        self.cast(x, if dtype == DType::F32 || dtype.size() < 4 { DType::F32 } else { DType::F64 })
     }
 
     fn select_equal(&mut self, x: Value, value: f64, a: Value, b: Value) -> Result<Value> {

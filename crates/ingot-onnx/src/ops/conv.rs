@@ -5,7 +5,7 @@ use ingot_tensor::Shape;
 use smallvec::SmallVec;
 
 use super::node::sizes;
-use super::window::{AutoPad, declared, per_axis, reach, sliding, spatial};
+use super::window::{AutoPad, declared, per_axis, reach, sliding, spatial, transposed_size};
 use super::{Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
         .with("auto_pad dilations group kernel_shape output_padding output_shape pads strides"),
 ];
 
-fn conv(g: &mut Graph, node: &Node) -> Result<Value> {
+pub fn conv(g: &mut Graph, node: &Node) -> Result<Value> {
     g.channels_last(node.input(0)?, |g, x| {
         let (weights, kernel) = weights(g, node, x)?;
         let order: Axes = [0].into_iter().chain(2..g.rank(x)).chain([1]).collect();
@@ -41,13 +41,7 @@ fn conv_transpose(g: &mut Graph, node: &Node) -> Result<Value> {
             if let Some(wanted) = requested.as_ref().map(|shape| shape[i]).or(same) {
                 (size[i], axis.pad) = (wanted, auto_pad.split(full.saturating_sub(wanted)));
             } else {
-                let cut = axis.pad[0] + axis.pad[1];
-                ensure!(
-                    cut <= full,
-                    "the pads {:?} remove more than the {full} positions there are",
-                    axis.pad
-                );
-                size[i] = full - cut;
+                size[i] = transposed_size(full, *axis)?;
             }
         }
         g.apply(Op::ConvTranspose { window, groups, size }, &operands(node, x, weights))
@@ -55,7 +49,7 @@ fn conv_transpose(g: &mut Graph, node: &Node) -> Result<Value> {
 }
 
 /// The weights as stored, and the kernel's shape.
-fn weights(g: &Graph, node: &Node, x: Value) -> Result<(Value, Shape)> {
+pub fn weights(g: &Graph, node: &Node, x: Value) -> Result<(Value, Shape)> {
     let weights = node.input(1)?;
     let shape = g.shape(weights);
     ensure!(shape.len() == g.rank(x), "the weights {shape} do not fit an input of rank {}", g.rank(x));

@@ -1,19 +1,28 @@
 //! Gathers and scatters.
 
-use ingot_graph::{BinaryOp, CompareOp, Graph, Op, Result, Value, ensure};
+use ingot_graph::{BinaryOp, CompareOp, Datum, Graph, Op, Result, Value, ensure};
 use ingot_tensor::{DType, Shape};
 
 use super::node::axis;
-use super::{Compose, Node, Operator, op};
+use super::strings::moved;
+use super::{Call, Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
-    op("Gather", 2, |g, node| gather(g, node, Op::Gather)).with("axis"),
-    op("GatherElements", 2, |g, node| gather(g, node, Op::GatherElements)).with("axis"),
-    op("GatherND", 2, gather_nd).with("batch_dims"),
-    op("ReverseSequence", 2, reverse_sequence).with("batch_axis time_axis"),
-    op("Scatter", 3, scatter_elements).with("axis"),
-    op("ScatterElements", 3, scatter_elements).with("axis reduction").refusing("the reduction `mean`"),
-    op("ScatterND", 3, scatter_nd).with("reduction").refusing("the reduction `mean`"),
+    op("Gather", 2, |g, node| gather(g, node, Op::Gather))
+        .with("axis")
+        .or_on_host(|call| moved(call, "Gather")),
+    op("GatherElements", 2, |g, node| gather(g, node, Op::GatherElements))
+        .with("axis")
+        .or_on_host(|call| moved(call, "GatherElements")),
+    op("GatherND", 2, gather_nd).with("batch_dims").or_on_host(|call| moved(call, "GatherND")),
+    op("ReverseSequence", 2, reverse_sequence)
+        .with("batch_axis time_axis")
+        .or_on_host(|call| moved(call, "ReverseSequence")),
+    op("Scatter", 3, scatter_elements).with("axis").or_on_host(|call| scatter_strings(call, "Scatter")),
+    op("ScatterElements", 3, scatter_elements)
+        .with("axis reduction")
+        .or_on_host(|call| scatter_strings(call, "ScatterElements")),
+    op("ScatterND", 3, scatter_nd).with("reduction").or_on_host(|call| scatter_strings(call, "ScatterND")),
 ];
 
 fn gather(g: &mut Graph, node: &Node, op: fn(usize) -> Op) -> Result<Value> {
@@ -21,20 +30,64 @@ fn gather(g: &mut Graph, node: &Node, op: fn(usize) -> Op) -> Result<Value> {
     g.apply(op(node.axis(0, g.rank(x))?), &[x, node.input(1)?])
 }
 
-fn reduction(node: &Node, dtype: DType) -> Result<Option<BinaryOp>> {
-    let (add, mul) =
-        if dtype == DType::Bool { (BinaryOp::Or, BinaryOp::And) } else { (BinaryOp::Add, BinaryOp::Mul) };
+/// [`Op::ScatterElements`] on `[x, indices, updates]`, with the node's reduction.
+fn scatter(g: &mut Graph, node: &Node, axis: usize, operands: [Value; 3]) -> Result<Value> {
+    if node.get("reduction")? == Some("mean") {
+        return scatter_mean(g, axis, operands);
+    }
+    let (add, mul) = match g.dtype(operands[0]) {
+        DType::Bool => (BinaryOp::Or, BinaryOp::And),
+        _ => (BinaryOp::Add, BinaryOp::Mul),
+    };
     let (max, min) = (BinaryOp::Max, BinaryOp::Min);
-    node.choice(
-        "reduction",
-        &[("none", None), ("add", Some(add)), ("mul", Some(mul)), ("max", Some(max)), ("min", Some(min))],
-    )
+    let reductions =
+        [("none", None), ("add", Some(add)), ("mul", Some(mul)), ("max", Some(max)), ("min", Some(min))];
+    g.apply(Op::ScatterElements(axis, node.choice("reduction", &reductions)?), &operands)
+}
+
+/// Each element becomes the mean of itself and its updates, rounded down for integers. No sum overflows.
+fn scatter_mean(g: &mut Graph, axis: usize, [x, indices, updates]: [Value; 3]) -> Result<Value> {
+    let dtype = g.dtype(x);
+    ensure!(
+        dtype != DType::Bool && g.dtype(updates) == dtype,
+        "{dtype} and {} have no mean",
+        g.dtype(updates)
+    );
+    let wide = match dtype {
+        DType::U64 => dtype,
+        _ if dtype.is_float() => DType::F64,
+        _ => DType::I64,
+    };
+    let (x, updates) = (g.cast(x, wide)?, g.cast(updates, wide)?);
+    let sum = |g: &mut Graph, [x, updates]: [Value; 2]| {
+        g.apply(Op::ScatterElements(axis, Some(BinaryOp::Add)), &[x, indices, updates])
+    };
+    let [ones, more] = [x, updates].map(|each| g.filled(wide, 1.0, &g.shape(each).clone()));
+    let counts = sum(g, [ones?, more?])?;
+    let divisors = g.apply(Op::GatherElements(axis), &[counts, indices])?;
+    let by_count = |g: &mut Graph, op| -> Result<Value> {
+        let parts = [g.binary(op, x, counts)?, g.binary(op, updates, divisors)?];
+        sum(g, parts)
+    };
+    let mut mean = by_count(g, BinaryOp::Div)?;
+    if !dtype.is_float() {
+        let remainders = by_count(g, BinaryOp::Rem)?;
+        let excess = g.binary(BinaryOp::Mod, remainders, counts)?;
+        let multiples = g.sub(remainders, excess)?;
+        let carried = g.div(multiples, counts)?;
+        mean = g.add(mean, carried)?;
+    }
+    g.cast(mean, dtype)
+}
+
+fn scatter_strings(call: &Call, name: &str) -> Result<Vec<Datum>> {
+    call.choice("reduction", &[("none", ())])?;
+    moved(call, name)
 }
 
 fn scatter_elements(g: &mut Graph, node: &Node) -> Result<Value> {
     let x = node.input(0)?;
-    let op = Op::ScatterElements(node.axis(0, g.rank(x))?, reduction(node, g.dtype(x))?);
-    g.apply(op, &[x, node.input(1)?, node.input(2)?])
+    scatter(g, node, node.axis(0, g.rank(x))?, [x, node.input(1)?, node.input(2)?])
 }
 
 /// Merges the axes of `x` that the batch and the tuples in `indices` address, and turns each tuple into one
@@ -83,7 +136,7 @@ fn scatter_nd(g: &mut Graph, node: &Node) -> Result<Value> {
     let shape = [g.shape(indices).elements(), g.shape(rows)[1]];
     let indices = g.reshape(indices, [shape[0], 1])?;
     let operands = [rows, g.broadcast(indices, &shape)?, g.reshape(updates, shape)?];
-    let y = g.apply(Op::ScatterElements(0, reduction(node, g.dtype(x))?), &operands)?;
+    let y = scatter(g, node, 0, operands)?;
     g.reshape(y, g.shape(x).clone())
 }
 

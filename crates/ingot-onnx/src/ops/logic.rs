@@ -4,6 +4,7 @@ use ingot_graph::{BinaryOp, CompareOp, Graph, Result, UnaryOp, Value};
 use ingot_tensor::DType;
 
 use super::math::{binary, unary};
+use super::strings::lowered;
 use super::{Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
@@ -13,7 +14,8 @@ pub const OPERATORS: &[Operator] = &[
     op("BitwiseNot", 1, |g, node| unary(g, node, UnaryOp::Not)),
     op("BitwiseOr", 2, |g, node| binary(g, node, BinaryOp::Or)),
     op("BitwiseXor", 2, |g, node| binary(g, node, BinaryOp::Xor)),
-    op("Equal", 2, |g, node| g.compare(CompareOp::Equal, node.input(0)?, node.input(1)?)),
+    op("Equal", 2, |g, node| g.compare(CompareOp::Equal, node.input(0)?, node.input(1)?))
+        .or_on_host(|call| lowered(call, "Equal", None)),
     op("Greater", 2, |g, node| g.compare(CompareOp::Less, node.input(1)?, node.input(0)?)),
     op("GreaterOrEqual", 2, |g, node| g.compare(CompareOp::LessOrEqual, node.input(1)?, node.input(0)?)),
     op("IsInf", 1, is_inf).with("detect_negative detect_positive"),
@@ -22,7 +24,8 @@ pub const OPERATORS: &[Operator] = &[
     op("LessOrEqual", 2, |g, node| g.compare(CompareOp::LessOrEqual, node.input(0)?, node.input(1)?)),
     op("Not", 1, |g, node| unary(g, node, UnaryOp::Not)),
     op("Or", 2, |g, node| binary(g, node, BinaryOp::Or)),
-    op("Where", 3, |g, node| g.select(node.input(0)?, node.input(1)?, node.input(2)?)),
+    op("Where", 3, |g, node| g.select(node.input(0)?, node.input(1)?, node.input(2)?))
+        .or_on_host(|call| lowered(call, "Where", Some(1))),
     op("Xor", 2, |g, node| binary(g, node, BinaryOp::Xor)),
 ];
 
@@ -44,10 +47,7 @@ fn is_inf(g: &mut Graph, node: &Node) -> Result<Value> {
         (true, true) => (g.unary(UnaryOp::Abs, x)?, f64::INFINITY),
         (true, false) => (x, f64::NEG_INFINITY),
         (false, true) => (x, f64::INFINITY),
-        (false, false) => {
-            let never = g.scalar(DType::Bool, 0.0);
-            return g.broadcast(never, &g.shape(x).clone());
-        }
+        (false, false) => return g.filled(DType::Bool, 0.0, &g.shape(x).clone()),
     };
     let target = g.scalar_like(x, target);
     g.compare(CompareOp::Equal, x, target)

@@ -5,18 +5,32 @@ use ingot_tensor::Shape;
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{axes, axis, sizes};
+use super::strings::moved;
 use super::{ANY, Compose, Lowering, Node, Operator, op, row};
 
 pub const OPERATORS: &[Operator] = &[
-    op("CenterCropPad", 2, center_crop_pad).with("axes").decided_by(&[1]),
-    op("Concat", ANY, concat).with("axis"),
-    op("DepthToSpace", 1, depth_to_space).with("blocksize mode"),
-    op("Pad", 4, pad).with("mode pads value").decided_by(&[1, 3]),
-    op("Slice", 5, slice).with("axes ends starts").decided_by(&[1, 2, 3, 4]),
-    op("SpaceToDepth", 1, space_to_depth).with("blocksize mode"),
-    row("Split", 2, Lowering::Many(split)).with("axis num_outputs split").decided_by(&[1]),
-    op("Tile", 2, tile).decided_by(&[1]),
-    op("Transpose", 1, transpose).with("perm"),
+    op("CenterCropPad", 2, center_crop_pad)
+        .with("axes")
+        .decided_by(&[1])
+        .or_on_host(|call| moved(call, "CenterCropPad")),
+    op("Concat", ANY, concat).with("axis").or_on_host(|call| moved(call, "Concat")),
+    op("DepthToSpace", 1, depth_to_space)
+        .with("blocksize mode")
+        .or_on_host(|call| moved(call, "DepthToSpace")),
+    op("Pad", 4, pad).with("mode pads value").decided_by(&[1, 3]).or_on_host(|call| moved(call, "Pad")),
+    op("Slice", 5, slice)
+        .with("axes ends starts")
+        .decided_by(&[1, 2, 3, 4])
+        .or_on_host(|call| moved(call, "Slice")),
+    op("SpaceToDepth", 1, space_to_depth)
+        .with("blocksize mode")
+        .or_on_host(|call| moved(call, "SpaceToDepth")),
+    row("Split", 2, Lowering::Many(split))
+        .with("axis num_outputs split")
+        .decided_by(&[1])
+        .or_on_host(|call| moved(call, "Split")),
+    op("Tile", 2, tile).decided_by(&[1]).or_on_host(|call| moved(call, "Tile")),
+    op("Transpose", 1, transpose).with("perm").or_on_host(|call| moved(call, "Transpose")),
 ];
 
 /// The axes in an input or the attribute `axes`, or else the first `default` of `x`.

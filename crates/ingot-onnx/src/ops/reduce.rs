@@ -1,15 +1,18 @@
 //! Reductions, running sums and selection along an axis.
 
-use ingot_graph::{Axes, Extreme, Graph, Op, ReduceOp, Result, UnaryOp, Value, ensure};
-use ingot_tensor::DType;
+use ingot_graph::{Axes, Datum, Extreme, Graph, Op, ReduceOp, Result, UnaryOp, Value, ensure};
+use ingot_tensor::{DType, Element};
 
+use super::arrays::{around, cast, result_as};
 use super::node::{ascending, axis};
-use super::{Compose, Lowering, Node, Operator, op, row};
+use super::{Call, Compose, Lowering, Node, Operator, host, op, row};
 
 pub const OPERATORS: &[Operator] = &[
     op("ArgMax", 1, |g, node| arg_reduce(g, node, Extreme::Max)).with("axis keepdims select_last_index"),
     op("ArgMin", 1, |g, node| arg_reduce(g, node, Extreme::Min)).with("axis keepdims select_last_index"),
+    host("CumProd", 2, cum_prod).with("exclusive reverse"),
     op("CumSum", 2, cum_sum).with("exclusive reverse").decided_by(&[1]),
+    host("LogCumSumExp", 1, log_cum_sum_exp).with("axis"),
     reduction("ReduceL1", |g, node| reduce(g, node, l1_norm)),
     reduction("ReduceL2", |g, node| reduce_as_float(g, node, l2_norm)).widened(),
     reduction("ReduceLogSum", |g, node| reduce_as_float(g, node, log_sum)).widened(),
@@ -119,6 +122,42 @@ fn cum_sum(g: &mut Graph, node: &Node) -> Result<Value> {
     }
     let y = g.apply(Op::CumSum(axis), &[y])?;
     orient(g, y)
+}
+
+/// A running fold of the first input, computed as `T`. It goes in order, since a tree of products could overflow
+/// where they do not, and so it runs on the host.
+fn running<T: Element>(call: &Call, axis: i64, identity: T, fold: fn(T, T) -> T) -> Result<Vec<Datum>> {
+    let x = call.numbers(0)?;
+    let [_, len, inner] = around(x.shape(), self::axis(axis, x.shape().len())?);
+    let (exclusive, reverse) = (call.get_or("exclusive", false)?, call.get_or("reverse", false)?);
+    let mut y = cast(x, T::DTYPE)?.into_owned();
+    let mut totals = Vec::new();
+    for block in y.as_mut_slice::<T>()?.chunks_mut((len * inner).max(1)) {
+        totals.clear();
+        totals.resize(inner, identity);
+        for step in (0..len).map(|step| if reverse { len - 1 - step } else { step }) {
+            for (element, total) in block[step * inner..].iter_mut().zip(&mut totals) {
+                let before = std::mem::replace(total, fold(*total, *element));
+                *element = if exclusive { before } else { *total };
+            }
+        }
+    }
+    result_as(y, x.dtype())
+}
+
+fn cum_prod(call: &Call) -> Result<Vec<Datum>> {
+    match call.numbers(0)?.dtype().is_float() {
+        true => running(call, call.integer(1)?, 1.0, |a: f64, b| a * b),
+        false => running(call, call.integer(1)?, 1, i64::wrapping_mul),
+    }
+}
+
+fn log_cum_sum_exp(call: &Call) -> Result<Vec<Datum>> {
+    running(call, call.get_or("axis", 0)?, f64::NEG_INFINITY, |a, b| {
+        // Equal infinities have no difference.
+        let gap = if a == b { 0.0 } else { (a - b).abs() };
+        a.max(b) + (-gap).exp().ln_1p()
+    })
 }
 
 fn top_k(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {

@@ -1,9 +1,9 @@
 //! The attributes that say how a kernel slides, shared by convolution and pooling.
 
-use ingot_graph::{Result, Window, WindowAxis, ensure};
+use ingot_graph::{Error, Graph, Result, Value, Window, WindowAxis, ensure};
 use ingot_tensor::Shape;
 
-use super::Node;
+use super::{Compose, Node};
 
 /// How padding is chosen.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +81,35 @@ pub fn sliding(node: &Node, kernel: &[usize], sizes: &[usize]) -> Result<Window>
 /// The positions from the first tap of the first of `count` windows to the last tap of the last.
 pub fn reach(axis: WindowAxis, count: usize) -> usize {
     count.saturating_sub(1).saturating_mul(axis.stride).saturating_add(axis.span())
+}
+
+/// What the padding leaves of `full` positions, in an operator that runs a window backwards.
+pub fn transposed_size(full: usize, axis: WindowAxis) -> Result<usize> {
+    let cut = axis.pad[0] + axis.pad[1];
+    ensure!(cut <= full, "the pads {:?} remove more than the {full} positions there are", axis.pad);
+    Ok(full - cut)
+}
+
+/// How many windows fit along each axis.
+pub fn counts(window: &[WindowAxis], sizes: &[usize]) -> Result<Shape> {
+    let counts = window.iter().zip(sizes).map(|(axis, &size)| axis.count(size)).collect::<Option<_>>();
+    counts.ok_or_else(|| Error::Invalid(format!("the kernel does not fit in an image of {sizes:?}")))
+}
+
+/// For each spatial axis, the int64 position under every tap of every window, as `[taps, windows]`. Both are in
+/// row-major order. Padding lies below 0 and past the end.
+pub fn tap_positions(g: &mut Graph, window: &[WindowAxis], counts: &[usize]) -> Result<Vec<Value>> {
+    let rank = window.len();
+    let shape: Shape = window.iter().map(|axis| axis.kernel).chain(counts.iter().copied()).collect();
+    let along = |(i, axis): (usize, &WindowAxis)| {
+        let (tap, index) = (g.positions(&shape, i)?, g.positions(&shape, rank + i)?);
+        let offset = g.scale_and_shift(tap, axis.dilation as f64, -(axis.pad[0] as f64))?;
+        let start = g.scale(index, axis.stride as f64)?;
+        let position = g.add(start, offset)?;
+        let position = g.broadcast(position, &shape)?;
+        g.reshape(position, [shape[..rank].iter().product(), counts.iter().product()])
+    };
+    window.iter().enumerate().map(along).collect()
 }
 
 /// The spatial sizes of a channels-last image.
