@@ -245,7 +245,8 @@ impl Graph {
 /// Whether an operator returns its first operand unchanged, given that the result has its type.
 fn keeps_operand(op: &Op, operands: usize) -> bool {
     match op {
-        Op::Reshape(_) | Op::Broadcast(_) | Op::Cast(_) | Op::Pad(..) | Op::Reduce(..) => true,
+        Op::Reshape(_) | Op::Broadcast(_) | Op::Pad(..) | Op::Reduce(..) => true,
+        Op::Cast(_) | Op::BitCast(_) => true,
         Op::Concat(_) => operands == 1,
         Op::Transpose(order) => order.is_sorted(),
         Op::Slice(parts) => parts.iter().all(|part| part.step == 1 || part.len <= 1),

@@ -46,6 +46,10 @@ impl Op {
                 common(&operands[1..], &any)
             }
             (Self::Cast(dtype), [_]) => Ok(*dtype),
+            (Self::BitCast(dtype), [x]) => {
+                ensure!(x.dtype.bits() == dtype.bits(), "{} and {dtype} differ in width", x.dtype);
+                Ok(*dtype)
+            }
             (Self::Reduce(ReduceOp::Max | ReduceOp::Min, _), [_])
             | (Self::Reshape(_) | Self::Transpose(_) | Self::Slice(_) | Self::Broadcast(_), [_])
             | (Self::Concat(_), [_, ..])
@@ -77,6 +81,7 @@ impl Op {
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Cast(_) => {
                 operands[1..].iter().try_fold(shape(0).clone(), |result, next| stretch(&result, &next.shape))
             }
+            Self::BitCast(_) => Ok(shape(0).clone()),
             Self::Reduce(_, axes) => {
                 check_axes(shape(0), axes)?;
                 Ok(axes.iter().fold(shape(0).clone(), |shape, &axis| shape.with_dim(axis, 1)))

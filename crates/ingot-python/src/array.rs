@@ -17,9 +17,9 @@ use crate::error::error;
 pub(crate) fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     static KNOWN: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; _];
     let known = KNOWN[dtype as usize].get_or_try_init(py, || {
-        if dtype == DType::BF16 {
+        if !dtype.is_in_numpy() {
             // Importing it teaches numpy the name.
-            py.import("ml_dtypes").map_err(|_| error("numpy has no bfloat16; install ml_dtypes"))?;
+            py.import("ml_dtypes").map_err(|_| error(format!("numpy has no {dtype}; install ml_dtypes")))?;
         }
         PyArrayDescr::new(py, dtype.name()).map(Bound::unbind)
     })?;
@@ -29,7 +29,7 @@ pub(crate) fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyA
 fn element_type(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     // numpy's letter for a kind of type is the first of its name. Asking for the name itself is slow.
     let (kind, size) = (descriptor.kind(), descriptor.itemsize());
-    let plain = |dtype: &DType| *dtype != DType::BF16 && dtype.name().as_bytes()[0] == kind;
+    let plain = |dtype: &DType| dtype.is_in_numpy() && dtype.name().as_bytes()[0] == kind;
     if descriptor.num() < npyffi::NPY_TYPES::NPY_USERDEF as c_int {
         DType::ALL.iter().copied().find(|dtype| plain(dtype) && dtype.size() == size)
     } else {

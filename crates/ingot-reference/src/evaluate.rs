@@ -58,7 +58,7 @@ pub fn evaluate(op: &Op, operands: &[TensorView<'_>], mut result: TensorViewMut<
             lanes::normalize(axes, epsilon.0.into(), *centre, x, result);
         }
 
-        (Op::Reshape(_), &[x]) => result.bytes_mut().copy_from_slice(x.bytes()),
+        (Op::Reshape(_) | Op::BitCast(_), &[x]) => result.bytes_mut().copy_from_slice(x.bytes()),
         (Op::Transpose(order), &[x]) => movement::view(x, |layout| layout.permute(order), result),
         (Op::Broadcast(_), &[x]) => movement::view(x, |layout| layout.broadcast(shape), result),
         (Op::Slice(parts), &[x]) => movement::slice(parts, x, result),

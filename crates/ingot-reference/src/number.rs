@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use ingot_graph::{BinaryOp, Extreme, UnaryOp};
-use ingot_tensor::{Bool, DType, Element, bf16, f16, with_element};
+use ingot_tensor::{Bool, DType, Element, with_element};
 
 /// Reads the element at an index of a tensor's bytes.
 pub type Load<N> = fn(&[u8], usize) -> N;
@@ -164,15 +164,17 @@ impl Number for i128 {
 
     fn store(dtype: DType) -> Store<Self> {
         match dtype {
+            DType::I2 | DType::U2 => |bytes, index, value| write(bytes, index, value as u8 & 0b11),
+            DType::I4 | DType::U4 => |bytes, index, value| write(bytes, index, value as u8 & 0b1111),
             DType::I8 | DType::U8 => |bytes, index, value| write(bytes, index, value as u8),
             DType::I16 | DType::U16 => |bytes, index, value| write(bytes, index, value as u16),
             DType::I32 | DType::U32 => |bytes, index, value| write(bytes, index, value as u32),
             DType::I64 | DType::U64 => |bytes, index, value| write(bytes, index, value as u64),
             DType::Bool => |bytes, index, value| write(bytes, index, Bool::from(value != 0)),
             DType::F32 => |bytes, index, value| write(bytes, index, value as f32),
-            DType::F64 => |bytes, index, value| write(bytes, index, value as f64),
-            DType::F16 => |bytes, index, value| write(bytes, index, f16::narrow(value as f64)),
-            DType::BF16 => |bytes, index, value| write(bytes, index, bf16::narrow(value as f64)),
+            _ => {
+                with_element!(dtype, T => |bytes, index, value| write(bytes, index, T::narrow(value as f64)))
+            }
         }
     }
 
@@ -181,9 +183,8 @@ impl Number for i128 {
     }
 
     fn worst(dtype: DType, extreme: Extreme) -> Self {
-        let values: Self = if dtype == DType::Bool { 2 } else { 1 << (8 * dtype.size()) };
-        let signed = matches!(dtype, DType::I8 | DType::I16 | DType::I32 | DType::I64);
-        let lowest = if signed { -values / 2 } else { 0 };
+        let values: Self = if dtype == DType::Bool { 2 } else { 1 << dtype.bits() };
+        let lowest = dtype.range()[0] as Self;
         match extreme {
             Extreme::Max => lowest,
             Extreme::Min => lowest + values - 1,

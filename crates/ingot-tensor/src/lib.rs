@@ -5,6 +5,7 @@
 mod buffer;
 mod dtype;
 mod layout;
+pub mod narrow;
 mod shape;
 mod tensor;
 

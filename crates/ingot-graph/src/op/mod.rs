@@ -44,6 +44,8 @@ pub enum Op {
     Select,
     /// `x` in another type. Float to integer truncates and saturates, with NaN as 0; integer to integer wraps.
     Cast(DType),
+    /// The bits of `x` as another type of the same width.
+    BitCast(DType),
 
     /// `x` folded along ascending axes, which stay with size 1.
     Reduce(ReduceOp, Axes),

@@ -1,6 +1,6 @@
-//! Elementwise arithmetic and conversion.
+//! Elementwise arithmetic.
 
-use ingot_graph::{BinaryOp, Error, Float, Graph, Result, UnaryOp, Value, ensure};
+use ingot_graph::{BinaryOp, Float, Graph, Result, UnaryOp, Value, ensure};
 use ingot_tensor::DType;
 
 use super::{ANY, Compose, Node, Operator, op};
@@ -14,9 +14,6 @@ pub const OPERATORS: &[Operator] = &[
     op("Asinh", 1, |g, node| unary(g, node, UnaryOp::Asinh)),
     op("Atan", 1, |g, node| unary(g, node, UnaryOp::Atan)),
     op("Atanh", 1, |g, node| unary(g, node, UnaryOp::Atanh)),
-    // `round_mode` and `saturate` concern only 8-bit floats.
-    op("Cast", 1, cast).with("round_mode saturate to"),
-    op("CastLike", 2, |g, node| g.cast(node.input(0)?, g.dtype(node.input(1)?))).with("round_mode saturate"),
     op("Ceil", 1, |g, node| unary(g, node, UnaryOp::Ceil)),
     op("Clip", 3, clip).with("max min"),
     op("Cos", 1, |g, node| unary(g, node, UnaryOp::Cos)),
@@ -66,11 +63,6 @@ fn mean(g: &mut Graph, node: &Node) -> Result<Value> {
 
 fn modulo(g: &mut Graph, node: &Node) -> Result<Value> {
     binary(g, node, if node.get_or("fmod", false)? { BinaryOp::Rem } else { BinaryOp::Mod })
-}
-
-fn cast(g: &mut Graph, node: &Node) -> Result<Value> {
-    let to = node.dtype("to")?.ok_or_else(|| Error::Invalid("attribute \"to\" is missing".into()))?;
-    g.cast(node.input(0)?, to)
 }
 
 /// The exponent may have another type than the base, whose type the result has.

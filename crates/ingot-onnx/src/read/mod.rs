@@ -1,6 +1,7 @@
 //! From a file to its messages, weights and declared types.
 
 mod decode;
+mod packed;
 mod storage;
 mod types;
 mod weights;

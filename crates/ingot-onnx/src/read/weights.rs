@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ingot_graph::{Constant, Error, Result, WeightSource, ensure};
 use ingot_tensor::{DType, Shape, Tensor, TensorError, TensorType};
 
+use super::packed::{stored_bytes, unpacked};
 use super::storage::InMemory;
 use super::{Storage, dtype};
 use crate::MAX_RANK;
@@ -38,28 +39,26 @@ impl<'a> Weights<'a> {
     /// Checks that a tensor's data is all there, and reads it if it is tiny.
     pub fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
         let ty = tensor_type(proto)?;
-        let constant = match &proto.raw_data {
-            _ if proto.data_location() == DataLocation::External => {
-                let source = self.external(proto, &ty)?;
-                self.stored(ty, source)?
+        let source = match &proto.raw_data {
+            _ if proto.data_location() == DataLocation::External => unpacked(&ty, self.external(proto, &ty)?),
+            Some(raw) if !raw.is_empty() => {
+                check_size(&ty, stored_bytes(&ty), raw.len())?;
+                let in_memory = || Arc::new(InMemory(raw.clone()));
+                unpacked(
+                    &ty,
+                    if raw.len() > LITERAL_BYTES { self.storage.embedded(raw) } else { in_memory() },
+                )
             }
-            Some(raw) if raw.len() > LITERAL_BYTES => {
-                check_size(&ty, raw.len())?;
-                self.stored(ty, self.storage.embedded(raw))?
-            }
-            Some(raw) if !raw.is_empty() => Constant::literal(Tensor::from_bytes(ty, raw)?),
             _ => {
-                let bytes = typed_data(proto, ty.dtype);
-                check_size(&ty, bytes.len())?;
-                self.stored(ty, Arc::new(InMemory(bytes.into())))?
+                // In a list of numbers, only 6-bit types are not packed.
+                let (bytes, is_packed) = (typed_data(proto, ty.dtype), ty.dtype.bits() != 6);
+                check_size(&ty, if is_packed { stored_bytes(&ty) } else { ty.bytes() }, bytes.len())?;
+                let source = Arc::new(InMemory(bytes.into()));
+                if is_packed { unpacked(&ty, source) } else { source }
             }
         };
-        self.totals.elements = self.totals.elements.saturating_add(constant.ty().shape.elements() as u64);
-        self.totals.bytes = self.totals.bytes.saturating_add(constant.ty().bytes() as u64);
-        Ok(constant)
-    }
-
-    fn stored(&mut self, ty: TensorType, source: Arc<dyn WeightSource>) -> Result<Constant> {
+        self.totals.elements = self.totals.elements.saturating_add(ty.shape.elements() as u64);
+        self.totals.bytes = self.totals.bytes.saturating_add(stored_bytes(&ty) as u64);
         if ty.bytes() > LITERAL_BYTES {
             self.next_id += 1;
             return Ok(Constant::source(ty, self.next_id, source));
@@ -78,8 +77,9 @@ impl<'a> Weights<'a> {
         };
         let location = field("location").unwrap_or_default();
         ensure!(!location.is_empty(), "its external data has no location");
-        check_size(ty, number("length", ty.bytes())?)?;
-        self.storage.external(location, number("offset", 0)? as u64, ty.bytes() as u64)
+        let bytes = stored_bytes(ty);
+        check_size(ty, bytes, number("length", bytes)?)?;
+        self.storage.external(location, number("offset", 0)? as u64, bytes as u64)
     }
 }
 
@@ -96,8 +96,9 @@ fn tensor_type(proto: &TensorProto) -> Result<TensorType> {
     Ok(ty)
 }
 
-fn check_size(ty: &TensorType, bytes: usize) -> Result<()> {
-    if ty.bytes() == bytes { Ok(()) } else { Err(TensorError::Size { ty: ty.clone(), bytes }.into()) }
+fn check_size(ty: &TensorType, expected: usize, bytes: usize) -> Result<()> {
+    ensure!(bytes == expected, "{ty} takes {expected} bytes, but the data has {bytes}");
+    Ok(())
 }
 
 /// The bytes of a tensor that is stored as a list of numbers. A narrow type fills the low bytes of each.

@@ -15,6 +15,7 @@ fn operators() -> Vec<Op> {
     let mut ops = vec![
         Op::Compare(CompareOp::Less),
         Op::Select,
+        Op::BitCast(DType::U8),
         Op::ArgReduce(Extreme::Max, 1),
         Op::CumSum(1),
         Op::ArgSort(Extreme::Min, 1),

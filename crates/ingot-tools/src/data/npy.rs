@@ -66,7 +66,7 @@ impl NpzWriter {
 
 /// numpy's letter for a kind of type, which is the first of its name. It has none for bfloat16.
 fn type_char(dtype: DType) -> Option<TypeChar> {
-    dtype.name().chars().next().and_then(TypeChar::from_char).filter(|_| dtype != DType::BF16)
+    dtype.name().chars().next().and_then(TypeChar::from_char).filter(|_| dtype.is_in_numpy())
 }
 
 fn element_type(header: &NpyHeader) -> io::Result<(DType, Endianness)> {
