@@ -1,18 +1,21 @@
 //! Matrix products.
 
-use ingot_graph::{Axes, Graph, Result, Value, ensure};
+use ingot_graph::{Axes, Error, Graph, Op, Result, Value, ensure};
 
+use super::determinant::det;
 use super::einsum::einsum;
-use super::{ANY, Compose, Node, Operator, op, unsupported};
+use super::{ANY, Compose, Node, Operator, host, op, unsupported};
 
 pub const OPERATORS: &[Operator] = &[
+    host("Det", 1, det),
     op("Einsum", ANY, einsum).with("equation"),
     op("Gemm", 3, gemm).with("alpha beta transA transB").refusing("fractional factors on integers"),
+    op("GroupedMatMul", 4, grouped_matmul).with("transB"),
     op("MatMul", 2, |g, node| matmul(g, node.input(0)?, node.input(1)?)),
 ];
 
 /// The product as numpy defines it: a vector is a row on the left and a column on the right.
-fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
+pub fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
     let (left, right) = (g.rank(a), g.rank(b));
     ensure!(left > 0 && right > 0, "cannot multiply {} and {}: one is a scalar", g.shape(a), g.shape(b));
     let b = if right == 1 { g.merge_axes(b, 1..1)? } else { b };
@@ -23,7 +26,7 @@ fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
     if added.is_empty() { Ok(product) } else { g.squeeze(product, &added) }
 }
 
-fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
+pub fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     let mut operand = |index, transposed| {
         let x = node.input(index)?;
         let mut order: Axes = (0..g.rank(x)).collect();
@@ -44,4 +47,34 @@ fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
     g.check_stretches(c, g.shape(product))?;
     let c = g.scale(c, beta)?;
     g.add(product, c)
+}
+
+/// Multiplies each row by the matrices that its indices select.
+fn grouped_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
+    let (x, weights, indices) = (node.input(0)?, node.input(1)?, node.input(2)?);
+    let (&[rows, depth], &[groups, _, _], &[selecting, selections]) =
+        (&g.shape(x)[..], &g.shape(weights)[..], &g.shape(indices)[..])
+    else {
+        return Err(Error::Invalid(
+            "the input, the weights and the indices must have ranks 2, 3 and 2".into(),
+        ));
+    };
+    ensure!(rows == selecting, "the indices {} do not fit {rows} rows", g.shape(indices));
+    let weights = if node.get_or("transB", false)? { g.transpose(weights, &[0, 2, 1])? } else { weights };
+    let shape = [rows, selections, g.shape(weights)[2]];
+    // A few rows fetch their matrices. Many rows meet every matrix instead, so that none is copied for each.
+    let y = if rows * selections <= groups {
+        let (x, chosen) = (g.reshape(x, [rows, 1, 1, depth])?, g.apply(Op::Gather(0), &[weights, indices])?);
+        let products = g.matmul(x, chosen)?;
+        g.reshape(products, shape)?
+    } else {
+        let products = g.matmul(x, weights)?;
+        let (products, indices) = (g.transpose(products, &[1, 0, 2])?, g.merge_axes(indices, 2..2)?);
+        let indices = g.broadcast(indices, &shape)?;
+        g.apply(Op::GatherElements(1), &[products, indices])?
+    };
+    let Some(bias) = node.optional(3) else { return Ok(y) };
+    ensure!(g.shape(bias)[..] == [groups, shape[2]], "the bias {} does not fit the weights", g.shape(bias));
+    let bias = g.apply(Op::Gather(0), &[bias, indices])?;
+    g.add(y, bias)
 }
