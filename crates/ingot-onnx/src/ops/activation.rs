@@ -4,7 +4,7 @@ use ingot_graph::{BinaryOp, CompareOp, Extreme, Float, Graph, Op, ReduceOp, Resu
 use ingot_tensor::DType;
 
 use super::math::{log1p, unary};
-use super::{Compose, Lowering, Node, Operator, op, row, unsupported};
+use super::{Compose, Lowering, Node, Operator, op, random, row};
 
 pub const OPERATORS: &[Operator] = &[
     op("Celu", 1, celu).with("alpha").widened(),
@@ -12,7 +12,7 @@ pub const OPERATORS: &[Operator] = &[
         .with("ratio seed")
         .decided_by(&[2])
         .since(7)
-        .refusing("training"),
+        .on_host_if(|_, node| random::is_training(node), random::dropout),
     op("Elu", 1, |g, node| elu(g, node.input(0)?, node.get_or("alpha", 1.0)?, 1.0)).with("alpha").widened(),
     op("GeGLU", 2, |g, node| gated(g, node, gelu)).with("approximate").widened(),
     op("Gelu", 1, gelu).with("approximate"),
@@ -31,8 +31,8 @@ pub const OPERATORS: &[Operator] = &[
         .with("axis"),
     op("Softplus", 1, |g, node| unary(g, node, UnaryOp::Softplus)),
     op("Softsign", 1, softsign).widened(),
-    op("SwiGLU", 2, |g, node| gated(g, node, swish)).with("alpha").widened(),
-    op("Swish", 1, swish).with("alpha").widened(),
+    op("SwiGLU", 2, |g, node| gated(g, node, swish_node)).with("alpha").widened(),
+    op("Swish", 1, swish_node).with("alpha").widened(),
     op("Tanh", 1, |g, node| unary(g, node, UnaryOp::Tanh)),
     op("ThresholdedRelu", 1, thresholded_relu).with("alpha"),
 ];
@@ -125,8 +125,12 @@ fn gelu(g: &mut Graph, node: &Node) -> Result<Value> {
     unary(g, node, node.choice("approximate", &[("none", UnaryOp::Gelu), ("tanh", UnaryOp::GeluTanh)])?)
 }
 
-fn swish(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (x, alpha) = (node.input(0)?, node.get_or("alpha", 1_f32)?);
+fn swish_node(g: &mut Graph, node: &Node) -> Result<Value> {
+    swish(g, node.input(0)?, node.get_or("alpha", 1.0)?)
+}
+
+/// `x × sigmoid(alpha × x)`.
+pub fn swish(g: &mut Graph, x: Value, alpha: f32) -> Result<Value> {
     if alpha == 1.0 {
         return g.unary(UnaryOp::Silu, x);
     }
@@ -181,9 +185,6 @@ fn hardmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
 }
 
 fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
-    if node.optional(2).is_some() && node.number(2)? != 0.0 {
-        return unsupported("training mode");
-    }
     let x = node.input(0)?;
     let kept = g.scalar(if node.opset >= 10 { DType::Bool } else { g.dtype(x) }, 1.0);
     Ok(vec![x, g.broadcast(kept, &g.shape(x).clone())?])

@@ -13,11 +13,10 @@ use super::{Compose, Lowering, Node, Operator, op, row, unsupported};
 
 // Statistics are never less precise than float32, whatever `stash_type` allows.
 pub const OPERATORS: &[Operator] = &[
-    op("BatchNormalization", 5, batch_norm)
+    row("BatchNormalization", 5, Lowering::Many(batch_norm))
         .with("epsilon momentum spatial training_mode")
         .since(7)
-        .widened()
-        .refusing("training; `spatial` = 0"),
+        .refusing("training before opset 14"),
     op("GroupNormalization", 3, group_norm).with("epsilon num_groups stash_type").widened(),
     op("InstanceNormalization", 3, instance_norm).with("epsilon").widened(),
     row("LayerNormalization", 3, Lowering::Many(layer_norm)).with("axis epsilon stash_type").widened(),
@@ -25,14 +24,16 @@ pub const OPERATORS: &[Operator] = &[
     op("LRN", 1, lrn).with("alpha beta bias size").widened(),
     op("MeanVarianceNormalization", 1, mean_variance_norm).with("axes epsilon").widened(),
     op("RMSNormalization", 2, rms_norm).with("axis epsilon stash_type"),
+    // onnxruntime writes this one in the default domain, which does not have it.
+    op("SimplifiedLayerNormalization", 2, rms_norm).with("axis epsilon stash_type"),
 ];
 
 fn epsilon(node: &Node) -> Result<f32> {
     node.get_or("epsilon", 1e-5)
 }
 
-fn normalize(g: &mut Graph, node: &Node, x: Value, axes: Range<usize>, centre: bool) -> Result<Value> {
-    g.apply(Op::Normalize { axes: axes.collect(), epsilon: Float(epsilon(node)?), centre }, &[x])
+fn normalize(g: &mut Graph, node: &Node, x: Value, axes: Range<usize>) -> Result<Value> {
+    g.apply(Op::Normalize { axes: axes.collect(), epsilon: Float(epsilon(node)?), centre: true }, &[x])
 }
 
 /// `x × scale + bias`, in the shape of `x`.
@@ -74,28 +75,45 @@ fn deviation(g: &mut Graph, node: &Node, variance: Value) -> Result<Value> {
     g.unary(UnaryOp::Sqrt, variance)
 }
 
-fn batch_norm(g: &mut Graph, node: &Node) -> Result<Value> {
+fn batch_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     // Before opset 14, it is the outputs that ask for training.
-    if node.get_or("training_mode", node.opset < 14 && node.outputs > 1)? {
-        return unsupported("training mode");
-    }
-    if !node.get_or("spatial", true)? {
-        return unsupported("spatial = 0");
+    if node.opset < 14 && node.outputs > 1 {
+        return unsupported("training mode before opset 14");
     }
     let input = node.input(0)?;
-    let x = if g.rank(input) == 1 { g.merge_axes(input, 1..1)? } else { input };
+    let (mut x, rank) = (g.as_float(input)?, g.rank(input));
+    if rank == 1 || rank > 1 && !node.get_or("spatial", true)? {
+        x = g.merge_axes(x, 1..rank)?;
+    }
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|index| per_channel(g, node, index, x));
-    let deviation = deviation(g, node, variance?)?;
+    let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
+    if node.get_or("training_mode", false)? {
+        let [mean, _, variance] = moments(g, x, &(0..g.rank(x)).filter(|&axis| axis != 1).collect::<Axes>())?;
+        let momentum = f64::from(node.get_or("momentum", 0.9_f32)?);
+        for (index, old, new) in [(3, statistics[0], mean), (4, statistics[1], variance)] {
+            let (kept, added) = (g.scale(old, momentum)?, g.scale(new, 1.0 - momentum)?);
+            let sum = g.add(kept, added)?;
+            running.push(restore(g, sum, node.input(index)?)?);
+        }
+        statistics = [mean, variance];
+    }
+    let deviation = deviation(g, node, statistics[1])?;
     let factor = g.div(scale?, deviation)?;
-    let shift = g.mul(mean?, factor)?;
+    let shift = g.mul(statistics[0], factor)?;
     let offset = g.sub(bias?, shift)?;
     let y = affine(g, x, factor, Some(offset))?;
-    g.reshape(y, g.shape(input).clone())
+    Ok([restore(g, y, input)?].into_iter().chain(running).collect())
+}
+
+/// `y` in the type and shape of `like`.
+fn restore(g: &mut Graph, y: Value, like: Value) -> Result<Value> {
+    let y = g.cast(y, g.dtype(like))?;
+    g.reshape(y, g.shape(like).clone())
 }
 
 fn instance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     let x = node.input(0)?;
-    let y = normalize(g, node, x, 2..g.rank(x), true)?;
+    let y = normalize(g, node, x, 2..g.rank(x))?;
     channel_affine(g, node, y)
 }
 
@@ -104,33 +122,61 @@ fn group_norm(g: &mut Graph, node: &Node) -> Result<Value> {
     let (shape, channels, groups) = (g.shape(x).clone(), channels(g, x)?, node.require("num_groups")?);
     ensure!(channels.is_multiple_of(groups), "{channels} channels do not split in {groups} groups");
     let grouped = g.reshape(x, [shape[0], groups, shape[1..].iter().product::<usize>() / groups])?;
-    let y = normalize(g, node, grouped, 2..3, true)?;
+    let y = normalize(g, node, grouped, 2..3)?;
     // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
     let y = if node.opset < 21 { y } else { g.reshape(y, shape.clone())? };
     let y = channel_affine(g, node, y)?;
     g.reshape(y, shape)
 }
 
-fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
-    let x = node.input(0)?;
-    let axes = node.axis(-1, g.rank(x))?..g.rank(x);
-    let normal = normalize(g, node, x, axes.clone(), true)?;
-    let y = affine(g, normal, node.input(1)?, node.optional(2))?;
-    if node.outputs <= 1 {
-        return Ok(vec![y]);
+/// Normalisation over every axis from one on.
+pub struct LayerNorm {
+    pub axis: usize,
+    pub epsilon: f32,
+    /// Without it the mean counts as 0.
+    pub centre: bool,
+}
+
+impl LayerNorm {
+    fn of(g: &Graph, node: &Node, centre: bool) -> Result<Self> {
+        Ok(Self { axis: node.axis(-1, g.rank(node.input(0)?))?, epsilon: epsilon(node)?, centre })
     }
-    let [mean, _, variance] = moments(g, x, &axes.collect::<Axes>())?;
-    let deviation = deviation(g, node, variance)?;
-    let inverse = g.unary(UnaryOp::Reciprocal, deviation)?;
-    let dtype = node.dtype("stash_type")?.unwrap_or(DType::F32);
-    Ok(vec![y, g.cast(mean, dtype)?, g.cast(inverse, dtype)?])
+
+    /// The result has the type of `scale`.
+    pub fn apply(&self, g: &mut Graph, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
+        let axes = (self.axis..g.rank(x)).collect();
+        let normal =
+            g.apply(Op::Normalize { axes, epsilon: Float(self.epsilon), centre: self.centre }, &[x])?;
+        let normal = g.cast(normal, g.dtype(scale))?;
+        affine(g, normal, scale, bias)
+    }
+
+    /// The mean and the reciprocal of the deviation.
+    pub fn statistics(&self, g: &mut Graph, x: Value, dtype: DType) -> Result<[Value; 2]> {
+        let axes: Axes = (self.axis..g.rank(x)).collect();
+        let x = if g.dtype(x) == DType::F64 { x } else { g.cast(x, DType::F32)? };
+        let [mut mean, _, mut variance] = moments(g, x, &axes)?;
+        if !self.centre {
+            let (zero, square) = (g.scalar_like(x, 0), g.mul(mean, mean)?);
+            (mean, variance) = (g.broadcast(zero, &g.shape(mean).clone())?, g.add(variance, square)?);
+        }
+        let variance = g.with_scalar(BinaryOp::Add, variance, self.epsilon)?;
+        let inverse = g.chain(variance, &[UnaryOp::Sqrt, UnaryOp::Reciprocal])?;
+        Ok([g.cast(mean, dtype)?, g.cast(inverse, dtype)?])
+    }
+}
+
+fn layer_norm(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+    let (x, norm) = (node.input(0)?, LayerNorm::of(g, node, true)?);
+    let mut results = vec![norm.apply(g, x, node.input(1)?, node.optional(2))?];
+    if node.outputs > 1 {
+        results.extend(norm.statistics(g, x, node.dtype("stash_type")?.unwrap_or(DType::F32))?);
+    }
+    Ok(results)
 }
 
 fn rms_norm(g: &mut Graph, node: &Node) -> Result<Value> {
-    let (x, scale) = (node.input(0)?, node.input(1)?);
-    let normal = normalize(g, node, x, node.axis(-1, g.rank(x))?..g.rank(x), false)?;
-    let normal = g.cast(normal, g.dtype(scale))?;
-    affine(g, normal, scale, None)
+    LayerNorm::of(g, node, false)?.apply(g, node.input(0)?, node.input(1)?, None)
 }
 
 fn mean_variance_norm(g: &mut Graph, node: &Node) -> Result<Value> {
