@@ -10,6 +10,12 @@ use ingot_tensor::{Layout, TensorView};
 use crate::isa::Level;
 use crate::{Cpu, pool};
 
+/// Enough tasks that a thread which is held up loses most of its share to the others.
+pub(crate) const TASKS_PER_THREAD: usize = 4;
+
+/// A program of the CPU's kernels.
+pub(crate) type Commands = Program<Box<dyn Kernel>>;
+
 /// One kind of command.
 ///
 /// A kernel takes every size and stride from its operands' layouts, or is built together with them, and touches
@@ -38,7 +44,7 @@ pub(crate) trait Kernel: Send + Sync {
 
 /// The memory of one run, whose sizes have been checked against its program.
 pub(crate) struct Memory<'a> {
-    pub(crate) program: &'a Program<Box<dyn Kernel>>,
+    pub(crate) program: &'a Commands,
     pub(crate) inputs: &'a [TensorView<'a>],
     pub(crate) outputs: &'a [*mut u8],
     pub(crate) constants: &'a [Arc<Blob>],
@@ -125,7 +131,7 @@ impl Call<'_> {
     ) {
         /// About two microseconds: several times what handing a task to another core takes.
         const TASK_COST: usize = 8 << 10;
-        const TASKS_PER_THREAD: usize = 4;
+
         let threads = self.cpu.threads;
         let tasks = (items.saturating_mul(cost) / TASK_COST).clamp(1, threads * TASKS_PER_THREAD).min(items);
         let tasks = if tasks > threads { tasks - tasks % threads } else { tasks };
@@ -139,16 +145,21 @@ pub(crate) fn part(len: usize, parts: usize, index: usize) -> Range<usize> {
     edge(index)..edge(index + 1)
 }
 
+/// The number of matrices that the last two axes form, and the rows and columns of each.
+pub(crate) fn matrices(layout: &Layout) -> [usize; 3] {
+    let (outer, matrix) = layout.shape.split_at(layout.shape.len() - 2);
+    [outer.iter().product(), matrix[0], matrix[1]]
+}
+
 impl<T> Array<'_, T> {
     /// The first element.
     pub(crate) fn start(self) -> *mut T {
         self.base.wrapping_add(self.layout.offset)
     }
 
-    /// The number of matrices that the last two axes form, and the rows and columns of each.
+    /// As [`matrices`].
     pub(crate) fn matrices(self) -> [usize; 3] {
-        let (outer, matrix) = self.layout.shape.split_at(self.layout.shape.len() - 2);
-        [outer.iter().product(), matrix[0], matrix[1]]
+        matrices(self.layout)
     }
 
     /// The `index`th of those matrices.

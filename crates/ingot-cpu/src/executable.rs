@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ingot_graph::{Error, Graph, Result, Value};
-use ingot_program::{Blob, Executable, Footprint, Observer, Operand, Program, RunError, Step, StepTensor};
+use ingot_program::{Blob, Executable, Footprint, Observer, Operand, RunError, Step, StepTensor};
 use ingot_tensor::{ALIGNMENT, Tensor, TensorType, TensorView};
 use smallvec::SmallVec;
 
 use crate::Cpu;
-use crate::call::{Call, Kernel, Memory};
+use crate::call::{Call, Commands, Kernel, Memory};
 
 pub(crate) struct CpuProgram {
     cpu: Cpu,
-    program: Program<Box<dyn Kernel>>,
+    program: Commands,
     constants: Vec<Arc<Blob>>,
     input_types: Vec<TensorType>,
     output_types: Vec<TensorType>,
@@ -26,7 +26,7 @@ impl CpuProgram {
     pub(crate) fn new(
         cpu: Cpu,
         graph: &Graph,
-        program: Program<Box<dyn Kernel>>,
+        program: Commands,
         constants: Vec<Arc<Blob>>,
         derived_bytes: usize,
     ) -> Self {
@@ -102,11 +102,8 @@ fn observe(call: &Call<'_>, observer: &mut dyn Observer, run: impl FnOnce() -> R
     };
     fn tensor<'a>(call: &Call<'a>, operand: &'a Operand) -> StepTensor<'a> {
         // SAFETY: the buffer is initialised, and no kernel runs while an observer holds it.
-        StepTensor {
-            dtype: operand.dtype,
-            layout: &operand.layout,
-            bytes: unsafe { &*call.memory.buffer(operand) },
-        }
+        let bytes = unsafe { &*call.memory.buffer(operand) };
+        StepTensor { dtype: operand.dtype, layout: &operand.layout, bytes }
     }
     observer.before(&step, &command.reads.iter().map(|read| tensor(call, read)).collect::<Vec<_>>());
     let start = Instant::now();

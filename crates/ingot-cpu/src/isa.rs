@@ -70,6 +70,13 @@ pub(crate) trait Isa: Copy {
 
     fn simd(self) -> Self::Simd;
 
+    /// The same instructions on 16 lanes. Where those take several registers, their work is interleaved, which
+    /// hides the latency of a long formula.
+    #[inline(always)]
+    fn wide(self) -> Token<Self::Simd, fearless_simd::f32x16<Self::Simd>, 0> {
+        Token(self.simd(), PhantomData)
+    }
+
     /// Runs `work`, which must be `#[inline(always)]`, as a function compiled for this instruction set.
     #[inline(always)]
     fn compiled<R>(self, work: impl FnOnce() -> R) -> R {

@@ -1,6 +1,6 @@
 //! Device-neutral rewrites of Ingot's core graph.
 //!
-//! The first pass cancels transposes, simplifies, and raises decomposed operators to the core's own. The second folds
+//! Arithmetic on 16-bit floats first moves to float32. Then one pass cancels transposes, simplifies, and raises decomposed operators to the core's own. A second folds
 //! constants into convolutions and matrix products, which needs the use counts that the first has settled. No rule
 //! reads a weight: what it changes in one becomes part of the weight's recipe.
 //!
@@ -16,6 +16,7 @@ mod normalize;
 mod pattern;
 mod sink;
 mod views;
+mod widen;
 
 use ingot_graph::rewrite::{MERGE_DUPLICATES, Rule, rewrite};
 use ingot_graph::{Error, Graph, Result};
@@ -67,14 +68,14 @@ impl Options {
         Err(Error::Argument(format!("there is no rewrite named {unknown:?}; the rewrites are {known}")))
     }
 
-    fn allows(&self, rule: &Rule) -> bool {
-        self.disabled.iter().all(|name| name != rule.name)
+    fn allows(&self, rewrite: &str) -> bool {
+        self.disabled.iter().all(|name| name != rewrite)
     }
 }
 
 /// The name of every rewrite, in the order in which they are tried.
 pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
-    PASSES.into_iter().flatten().map(|rule| rule.name)
+    [widen::NAME].into_iter().chain(PASSES.into_iter().flatten().map(|rule| rule.name))
 }
 
 /// Makes a graph cheaper to run, in linear time.
@@ -83,8 +84,11 @@ pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
 /// work that it replaced.
 pub fn optimize(mut graph: Graph, options: &Options) -> Result<Graph> {
     options.check()?;
+    if options.allows(widen::NAME) {
+        graph = widen::widen(graph)?;
+    }
     for pass in PASSES {
-        let rules: Vec<_> = pass.iter().copied().filter(|rule| options.allows(rule)).collect();
+        let rules: Vec<_> = pass.iter().copied().filter(|rule| options.allows(rule.name)).collect();
         graph = rewrite(&graph, &rules)?;
     }
     Ok(graph.without_dead_nodes())

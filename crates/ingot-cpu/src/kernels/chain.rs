@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use ingot_graph::{BinaryOp, Result, UnaryOp};
 
 use super::math;
-use crate::call::{Array, Block, Call, Kernel};
+use crate::call::{Array, Block, Call, Kernel, matrices};
 use crate::isa::{Isa, dispatch};
 
 /// One step of a chain, applied to the running value `x`.
@@ -50,7 +50,11 @@ impl Link {
     pub(crate) fn has_unary(op: UnaryOp) -> bool {
         use UnaryOp::*;
         let piecewise = matches!(op, Abs | Neg | Floor | Ceil | Round | Clamp(..) | LeakyRelu(_) | HardSwish);
-        piecewise || matches!(op, Reciprocal | Sqrt | Exp | Tanh | Erf | Sigmoid | Silu | Gelu | GeluTanh)
+        piecewise
+            || matches!(
+                op,
+                Reciprocal | Sqrt | Exp | Log | Softplus | Tanh | Erf | Sigmoid | Silu | Gelu | GeluTanh
+            )
     }
 
     /// Whether chains have a kernel for a function.
@@ -113,6 +117,32 @@ unsafe fn unary<I: Isa>(isa: I, op: UnaryOp, x: Block, result: Block, size: [usi
                 )
             }
         };
+        // A long formula runs on wide vectors as far as they go.
+        ($isa:ident, $x:ident => $body:expr) => {{
+            let [rows, columns] = flattened([x], result, size);
+            let wide = columns - columns % 16;
+            // SAFETY: the caller's blocks have this size.
+            unsafe {
+                let $isa = isa.wide();
+                map::<_, 1, 0>(
+                    $isa,
+                    [x],
+                    result,
+                    [rows, wide],
+                    #[inline(always)]
+                    |[$x]| $body,
+                );
+                let ($isa, rest) = (isa, [rows, columns - wide]);
+                map::<_, 1, 0>(
+                    $isa,
+                    [x.at(0, wide)],
+                    result.at(0, wide),
+                    rest,
+                    #[inline(always)]
+                    |[$x]| $body,
+                );
+            }
+        }};
     }
     match op {
         UnaryOp::Abs => map!(x => x.abs()),
@@ -122,13 +152,15 @@ unsafe fn unary<I: Isa>(isa: I, op: UnaryOp, x: Block, result: Block, size: [usi
         UnaryOp::Round => map!(x => x.round_ties_even()),
         UnaryOp::Reciprocal => map!(x => isa.splat(1.0) / x),
         UnaryOp::Sqrt => map!(x => x.sqrt()),
-        UnaryOp::Exp => map!(x => math::exp(isa, x)),
-        UnaryOp::Tanh => map!(x => math::tanh(isa, x)),
-        UnaryOp::Erf => map!(x => math::erf(isa, x)),
-        UnaryOp::Sigmoid => map!(x => math::times_sigmoid(isa, isa.splat(1.0), x)),
-        UnaryOp::Silu => map!(x => math::times_sigmoid(isa, x, x)),
-        UnaryOp::Gelu => map!(x => math::gelu(isa, x)),
-        UnaryOp::GeluTanh => map!(x => math::gelu_tanh(isa, x)),
+        UnaryOp::Exp => map!(isa, x => math::exp(isa, x)),
+        UnaryOp::Log => map!(isa, x => math::log(isa, x)),
+        UnaryOp::Softplus => map!(isa, x => math::softplus(isa, x)),
+        UnaryOp::Tanh => map!(isa, x => math::tanh(isa, x)),
+        UnaryOp::Erf => map!(isa, x => math::erf(isa, x)),
+        UnaryOp::Sigmoid => map!(isa, x => math::times_sigmoid(isa, isa.splat(1.0), x)),
+        UnaryOp::Silu => map!(isa, x => math::times_sigmoid(isa, x, x)),
+        UnaryOp::Gelu => map!(isa, x => math::gelu(isa, x)),
+        UnaryOp::GeluTanh => map!(isa, x => math::gelu_tanh(isa, x)),
         UnaryOp::HardSwish => map!(x => math::hard_swish(isa, x)),
         UnaryOp::Clamp(low, high) => map!(x => math::clamp(isa, x, low.0, high.0)),
         UnaryOp::LeakyRelu(slope) => map!(x => x.simd_lt(0.0).select(x * slope.0, x)),
@@ -213,18 +245,25 @@ fn repeated<const N: usize>(blocks: [Block; N]) -> usize {
     (0..N).map(|index| usize::from(blocks[index].column_stride == 0) << index).sum()
 }
 
+/// The size of blocks as one row, if each of their rows runs on into the next.
+#[inline(always)]
+fn flattened<const N: usize>(operands: [Block; N], result: Block, [rows, columns]: [usize; 2]) -> [usize; 2] {
+    let runs_on = |block: &Block| block.row_stride == columns as isize * block.column_stride;
+    if runs_on(&result) && operands.iter().all(runs_on) { [1, rows * columns] } else { [rows, columns] }
+}
+
 /// Writes `function` of the operands to `result`. `REPEATED` is [`repeated`] of the operands.
 #[inline(always)]
 unsafe fn map<I: Isa, const N: usize, const REPEATED: usize>(
     isa: I,
     operands: [Block; N],
     result: Block,
-    [mut rows, mut columns]: [usize; 2],
+    size: [usize; 2],
     function: impl Fn([I::Vector; N]) -> I::Vector,
 ) {
-    let runs_on = |block: &Block| block.row_stride == columns as isize * block.column_stride;
-    if runs_on(&result) && operands.iter().all(runs_on) {
-        (rows, columns) = (1, rows * columns);
+    let [rows, columns] = flattened(operands, result, size);
+    if columns == 0 {
+        return;
     }
     for row in 0..rows {
         let mut values = [isa.splat(0.0); N];
@@ -260,8 +299,8 @@ impl Kernel for Elementwise {
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        let (size, links) = (call.write::<f32>().matrices(), &self.0);
-        for_each_patch(call, size, usize::MAX, links.len(), |patch| {
+        let links = &self.0;
+        for_each_patch(call, usize::MAX, links.len(), |patch| {
             // SAFETY: the patches lie in the result and are disjoint.
             unsafe { apply(call, links, patch.of(call.read(0)), patch) }
         });
@@ -269,16 +308,10 @@ impl Kernel for Elementwise {
     }
 }
 
-/// Covers matrices with patches that fit the nearest cache, in parallel. `passes` weighs each element's work.
-pub(crate) fn for_each_patch(
-    call: &Call<'_>,
-    size: [usize; 3],
-    max_width: usize,
-    passes: usize,
-    work: impl Fn(Patch) + Sync,
-) {
+/// Covers the command's result with patches that fit the nearest cache, in parallel. `passes` weighs each element's work.
+pub(crate) fn for_each_patch(call: &Call<'_>, max_width: usize, passes: usize, work: impl Fn(Patch) + Sync) {
     const ELEMENTS: usize = 2048;
-    let [matrices, rows, columns] = size;
+    let [matrices, rows, columns] = matrices(&call.command.write.layout);
     let width = columns.min(max_width).min(ELEMENTS);
     let height = (ELEMENTS / width).min(rows);
     let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));

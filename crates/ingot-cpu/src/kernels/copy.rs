@@ -18,7 +18,7 @@ impl Kernel for StridedCopy {
             let (from, to) = (call.read::<T>(0).matrix(0), call.write::<T>().matrix(0));
             let transposes = from.column_stride.abs() > 1 || to.column_stride > 1;
             let (width, passes) = if transposes { (TILE * 4, 4) } else { (usize::MAX, 1) };
-            for_each_patch(call, call.write::<T>().matrices(), width, passes, |patch| {
+            for_each_patch(call, width, passes, |patch| {
                 // SAFETY: the patches lie in both operands and are disjoint.
                 unsafe {
                     copy_block::<T>(patch.of(call.read(0)), patch.of(call.write()), patch.rows, patch.columns)

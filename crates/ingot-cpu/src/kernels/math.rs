@@ -1,6 +1,6 @@
 //! Functions of vectors. They pass NaN on, reach their limits without overflow, and are right to a few ulps.
 
-use std::f32::consts::{LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use fearless_simd::prelude::*;
 
@@ -24,16 +24,19 @@ const LOG_ERFC: [f32; 8] = [
 /// Adding it rounds to an integer and leaves that integer, biased as an exponent, in the lowest bits.
 const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
+/// Whether the CPU's own maximum and minimum give NaN when their second operand is NaN.
+const SECOND_NAN_WINS: bool = cfg!(target_arch = "x86_64");
+
 /// `max(x, low)`, which is NaN if `x` is.
 #[inline(always)]
 pub(super) fn at_least<I: Isa>(x: I::Vector, low: I::Vector) -> I::Vector {
-    x.simd_lt(low).select(low, x)
+    if SECOND_NAN_WINS { low.max(x) } else { x.simd_lt(low).select(low, x) }
 }
 
 /// `min(x, high)`, which is NaN if `x` is.
 #[inline(always)]
 pub(super) fn at_most<I: Isa>(x: I::Vector, high: I::Vector) -> I::Vector {
-    high.simd_lt(x).select(high, x)
+    if SECOND_NAN_WINS { high.min(x) } else { high.simd_lt(x).select(high, x) }
 }
 
 #[inline(always)]
@@ -53,11 +56,13 @@ pub(super) fn min<I: Isa>(a: I::Vector, b: I::Vector) -> I::Vector {
     b.is_nan().select(b, at_most::<I>(a, b))
 }
 
+/// Horner's rule over pairs of terms, which halves the chain of dependent steps. `N` is even.
 #[inline(always)]
 fn polynomial<I: Isa, const N: usize>(isa: I, x: I::Vector, coefficients: [f32; N]) -> I::Vector {
-    let mut sum = isa.splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, coefficients[power]);
+    let square = x * x;
+    let mut sum = x.mul_add(coefficients[N - 1], coefficients[N - 2]);
+    for pair in (0..N / 2 - 1).rev() {
+        sum = sum.mul_add(square, x.mul_add(isa.splat(coefficients[2 * pair + 1]), coefficients[2 * pair]));
     }
     sum
 }
@@ -72,10 +77,10 @@ fn power_of_two<I: Isa>(rounded: I::Vector) -> I::Vector {
 #[inline(always)]
 fn reduce<I: Isa>(isa: I, x: I::Vector) -> [I::Vector; 3] {
     // ln 2 in two parts, of which the first times any n is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
-    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let r = n.mul_add(-PARTS[1], n.mul_add(-PARTS[0], x));
     [rounded, r, polynomial(isa, r, EXP_M1)]
 }
 
@@ -102,6 +107,34 @@ pub(super) fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     slope.mul_add(r, 1.0) * power_of_two::<I>(half) * power_of_two::<I>(rounded - (half - ROUNDER))
 }
 
+/// `ln((1 + s) / (1 − s))` for `|s| ≤ 1/3`, by its series.
+#[inline(always)]
+fn log_ratio<I: Isa>(isa: I, s: I::Vector) -> I::Vector {
+    const SERIES: [f32; 6] = [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
+    let square = s * s;
+    s * polynomial(isa, square, SERIES).mul_add(square, 2.0)
+}
+
+#[inline(always)]
+pub(super) fn log<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    const SHIFT: f32 = (1 << 23) as f32;
+    const MANTISSA: u32 = (1 << 23) - 1;
+    let subnormal = x.simd_lt(f32::MIN_POSITIVE);
+    // x = 2ⁿ × m with m between √½ and √2: counting from √½ puts that boundary at a change of exponent.
+    let bits = subnormal.select(x * SHIFT, x).to_bits() + (1f32.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let m = I::Vector::from_bits((bits & MANTISSA) + FRAC_1_SQRT_2.to_bits());
+    let n = I::Vector::from_bits(bits >> 23 | SHIFT.to_bits()) - (SHIFT + 127.0);
+    let y = subnormal.select(n - 23.0, n).mul_add(LN_2, log_ratio(isa, (m - 1.0) / (m + 1.0)));
+    let irregular = x.simd_eq(0.0).select(isa.splat(f32::NEG_INFINITY), x.sqrt());
+    (x.simd_gt(0.0) & x.simd_lt(f32::INFINITY)).select(y, irregular)
+}
+
+#[inline(always)]
+pub(super) fn softplus<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    let e = exp_normal(isa, -x.abs());
+    at_least::<I>(x, isa.splat(0.0)) + log_ratio(isa, e / (e + 2.0))
+}
+
 /// `scale × sigmoid(x)`.
 #[inline(always)]
 pub(super) fn times_sigmoid<I: Isa>(isa: I, scale: I::Vector, x: I::Vector) -> I::Vector {
@@ -114,9 +147,10 @@ pub(super) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     (e / (e + 2.0)).copysign(x)
 }
 
-/// `ln(erfc(a / √2))` for `a ≥ 0`. Far out it overflows to minus infinity, which the exponentials accept.
+/// `ln(erfc(a / √2))` for `a ≥ 0`. From 16 on, its exponential is 0.
 #[inline(always)]
 fn log_erfc<I: Isa>(isa: I, a: I::Vector) -> I::Vector {
+    let a = at_most::<I>(a, isa.splat(16.0));
     a * polynomial(isa, a, LOG_ERFC)
 }
 

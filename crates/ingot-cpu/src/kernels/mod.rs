@@ -10,3 +10,4 @@ mod math;
 pub(crate) mod reduce;
 pub(crate) mod resample;
 pub(crate) mod rowwise;
+pub(crate) mod scalar;

@@ -6,7 +6,9 @@ use ingot_tensor::{Layout, Shape};
 
 use super::Scheduler;
 use super::movement::{rows_of, simplify};
+use crate::call::Kernel;
 use crate::kernels::chain::{Chain, Elementwise, Link};
+use crate::kernels::scalar::Scalar;
 
 /// For each value, the node that uses it, if it has that one use and is no output.
 pub(super) fn sole_users(graph: &Graph, uses: &[u32]) -> Vec<Option<Value>> {
@@ -97,6 +99,38 @@ impl Scheduler<'_> {
         Some(self.view(value))
     }
 
+    /// Schedules an elementwise node that no chain takes.
+    pub(super) fn scalar(&mut self, value: Value) -> bool {
+        let node = &self.graph[value];
+        let Some(kernel) = Scalar::new(&node.op, self.graph.dtype(node.operands[node.operands.len() - 1]))
+        else {
+            return false;
+        };
+        let views = node.operands.iter().map(|&operand| self.view(operand));
+        let reads = views.map(|view| view.with(view.layout.broadcast(&node.ty.shape))).collect();
+        let write = self.place(value, |_| true);
+        self.define(value, write.clone());
+        self.emit_elementwise(kernel, reads, write);
+        true
+    }
+
+    fn emit_elementwise(
+        &mut self,
+        kernel: impl Kernel + 'static,
+        mut reads: Vec<Operand>,
+        mut write: Operand,
+    ) {
+        let mut layouts: Vec<_> =
+            reads.iter().chain([&write]).map(|operand| operand.layout.clone()).collect();
+        simplify(&mut layouts);
+        reads
+            .iter_mut()
+            .chain([&mut write])
+            .zip(layouts)
+            .for_each(|(operand, layout)| operand.layout = layout);
+        self.emit(kernel, reads, write).may_overwrite = true;
+    }
+
     /// Schedules a chain that starts at an elementwise node.
     pub(super) fn elementwise(&mut self, value: Value) -> bool {
         let (graph, node) = (self.graph, &self.graph[value]);
@@ -121,17 +155,8 @@ impl Scheduler<'_> {
             let other = self.view(other);
             reads.push(self.adapt(other, |layout| link_operand(layout, shape, &frame)));
         }
-        let mut write = self.fuse(value, &frame, &mut chain, &mut reads);
-
-        let mut layouts: Vec<_> =
-            reads.iter().chain([&write]).map(|operand| operand.layout.clone()).collect();
-        simplify(&mut layouts);
-        reads
-            .iter_mut()
-            .chain([&mut write])
-            .zip(layouts)
-            .for_each(|(operand, layout)| operand.layout = layout);
-        self.emit(Elementwise(chain), reads, write).may_overwrite = true;
+        let write = self.fuse(value, &frame, &mut chain, &mut reads);
+        self.emit_elementwise(Elementwise(chain), reads, write);
         true
     }
 }

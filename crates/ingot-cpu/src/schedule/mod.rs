@@ -10,17 +10,17 @@ mod reductions;
 mod sampling;
 
 use ingot_graph::{Constant, Graph, Key, Op, Origin, Result, Value};
-use ingot_program::{Command, Operand, Program, ProgramBuilder, Region};
+use ingot_program::{Command, Operand, ProgramBuilder, Region};
 use ingot_tensor::{DType, TensorType};
 use rustc_hash::FxHashMap;
 
 use crate::Cpu;
-use crate::call::Kernel;
+use crate::call::{Commands, Kernel};
 use crate::derive::Derivation;
 use crate::kernels::fallback::Fallback;
 
 /// The program for a graph, and the constants that it reads.
-pub(crate) fn schedule(graph: &Graph, cpu: Cpu) -> Result<(Program<Box<dyn Kernel>>, Vec<Derivation>)> {
+pub(crate) fn schedule(graph: &Graph, cpu: Cpu) -> Result<(Commands, Vec<Derivation>)> {
     let uses = graph.use_counts();
     let mut scheduler = Scheduler {
         graph,
@@ -91,8 +91,8 @@ impl Scheduler<'_> {
             Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => self.rearrange(value),
             Op::Concat(axis) => self.concat(value, *axis),
             Op::Pad(mode, pads) => self.pad(value, *mode, pads),
+            op if op.is_elementwise() => computable && self.elementwise(value) || self.scalar(value),
             _ if !computable => false,
-            Op::Unary(_) | Op::Binary(_) => self.elementwise(value),
             Op::MatMul => self.matmul(value),
             Op::Conv { window, groups } => self.conv(value, window, *groups)?,
             Op::ConvTranspose { window, groups, .. } => self.conv_transpose(value, window, *groups)?,

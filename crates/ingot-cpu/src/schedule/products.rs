@@ -171,7 +171,7 @@ impl Scheduler<'_> {
         let (packed, panels) = self.pack(filters, &[groups, shape[last] / groups, depth], true);
         let reads = vec![image, packed, self.zeros(&[windows.run_len])?];
         Ok(Product {
-            left: Left::Windows { windows, channels, zeros: 2 },
+            left: Left::Windows { windows: windows.into(), channels, zeros: 2 },
             rows: matrix_shape(shape)[0],
             panels,
             reads,

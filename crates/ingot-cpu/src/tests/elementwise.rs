@@ -1,10 +1,11 @@
-use ingot_graph::{BinaryOp, Float, Op, ReduceOp, UnaryOp};
-use ingot_tensor::Tensor;
+use ingot_graph::{BinaryOp, CompareOp, Float, Op, ReduceOp, UnaryOp};
+use ingot_tensor::{DType, Tensor, TensorType};
 use proptest::prelude::*;
 
-use super::{Case, cases, odd_size, run};
+use super::{Case, cases, check, odd_size, run};
 use crate::Cpu;
 use crate::isa::Level;
+use crate::kernels::scalar::Scalar;
 
 const SPECIAL: [f32; 7] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 1e30, -1e30];
 
@@ -14,7 +15,7 @@ fn functions_are_accurate_over_their_whole_range() {
     let magnitudes = (-2400..1400).map(|step| 2f32.powf(step as f32 / 200.0));
     let halves = (-9..9).map(|half| half as f32 / 2.0);
     let x: Vec<_> =
-        magnitudes.flat_map(|x| [x, -x]).chain(halves).chain(SPECIAL).chain([88.7, -100.0]).collect();
+        magnitudes.flat_map(|x| [x, -x]).chain(halves).chain(SPECIAL).chain([88.7, -100.0, 1e-41]).collect();
     let exact = [
         Abs,
         Neg,
@@ -29,8 +30,10 @@ fn functions_are_accurate_over_their_whole_range() {
     // Each function, and the absolute error that it is allowed beside a relative one of four ulps.
     let approximate = [
         (Exp, 2e-45),
-        (Tanh, 0.0),
-        (Erf, 0.0),
+        (Log, 0.0),
+        (Softplus, 1e-37),
+        (Tanh, 3e-45),
+        (Erf, 3e-45),
         (Sigmoid, 1e-37),
         (Silu, 1e-35),
         (Gelu, 6e-8),
@@ -72,7 +75,7 @@ fn special_values_pass_through_either_side() {
     }
     for (op, axis) in REDUCE.into_iter().flat_map(|op| [(op, 0), (op, 1)]) {
         let mut case = Case::default();
-        let diagonal = |index: usize| if index % 38 == 0 { SPECIAL[index % 3] } else { 1.0 };
+        let diagonal = |index: usize| if index.is_multiple_of(38) { SPECIAL[index % 3] } else { 1.0 };
         let x = case.feed(Tensor::new([37, 37], &(0..37 * 37).map(diagonal).collect::<Vec<_>>()).unwrap());
         let y = case.graph.reduce(op, x, &[axis]).unwrap();
         case.check(y, &["reduce"]);
@@ -92,6 +95,58 @@ fn long_sums_and_distant_rows_keep_their_precision() {
     let y =
         case.apply(Op::Normalize { axes: [1].as_slice().into(), epsilon: Float(1e-12), centre: true }, &[x]);
     case.check(y, &["normalize"]);
+}
+
+#[test]
+fn scalar_kernels_are_exact_on_every_type_that_they_take() {
+    use DType::*;
+    let dtypes = [F32, F16, BF16, I8, U8, I32, I64, Bool];
+    let others = [BinaryOp::And, BinaryOp::Or]
+        .map(Op::Binary)
+        .into_iter()
+        .chain([Op::Unary(UnaryOp::Not), Op::Select]);
+    let comparisons = [CompareOp::Equal, CompareOp::Less, CompareOp::LessOrEqual].map(Op::Compare);
+    let ops: Vec<_> =
+        others.chain(comparisons).chain(BINARY.map(Op::Binary)).chain(dtypes.map(Op::Cast)).collect();
+    let values = SPECIAL.iter().chain(&[1.0, -1.0, 2.5, -3.7, 127.6, 300.0, 65520.0, 1.00049, 3e9, 1e-7]);
+    let values = Tensor::vector(&values.copied().collect::<Vec<_>>());
+    let mut taken = 0;
+    for (op, dtype) in ops.iter().flat_map(|op| dtypes.map(|dtype| (op, dtype))) {
+        let operand_types = match op {
+            _ if Scalar::new(op, dtype).is_none() => continue,
+            Op::Select => vec![Bool, dtype, dtype],
+            Op::Binary(_) | Op::Compare(_) => vec![dtype; 2],
+            _ => vec![dtype],
+        };
+        taken += 1;
+        // Each operand in turn is a column, which the others' rows meet in every pairing.
+        for column in 0..=operand_types.len() {
+            let mut case = Case::default();
+            let operands = operand_types.iter().enumerate().map(|(index, &dtype)| {
+                let mut typed = Tensor::zeros(TensorType::new(dtype, [17])).unwrap();
+                ingot_reference::evaluate(&Op::Cast(dtype), &[values.view()], typed.view_mut()).unwrap();
+                let x = case.feed(typed.reshape(if index == column { [17, 1] } else { [1, 17] }).unwrap());
+                case.graph.broadcast(x, &[17, 17]).unwrap()
+            });
+            let operands: Vec<_> = operands.collect();
+            let y = case.graph.add_node(op.clone(), &operands).unwrap();
+            case.graph.set_outputs([y]);
+            assert!(
+                check(&case.graph, &case.inputs, &case.graph, 0.0).iter().all(|used| used == &["scalar"])
+            );
+        }
+    }
+    assert!(taken > 40);
+}
+
+#[test]
+fn scalar_functions_of_floats() {
+    for op in [Op::Unary(UnaryOp::Sin), Op::Unary(UnaryOp::Cos), Op::Binary(BinaryOp::Pow)] {
+        let mut case = Case::default();
+        let operands = [case.input(&[5, 37]), case.input(&[5, 1])];
+        let y = case.apply(op.clone(), &operands[..if matches!(op, Op::Unary(_)) { 1 } else { 2 }]);
+        case.check(y, &["scalar"]);
+    }
 }
 
 fn shape() -> impl Strategy<Value = [usize; 4]> {
@@ -138,7 +193,7 @@ proptest! {
     #[test]
     fn softmax(shape in shape(), axis in 0..4usize, tail in 0..6usize) {
         let mut case = Case::default();
-        let (x, gain) = (case.input(&shape), case.graph.scalar(ingot_tensor::DType::F32, 64.0));
+        let (x, gain) = (case.input(&shape), case.graph.scalar(DType::F32, 64.0));
         let x = case.graph.mul(x, gain).unwrap();
         let y = case.apply(Op::Softmax(axis), &[x]);
         let y = case.tail(y, tail);

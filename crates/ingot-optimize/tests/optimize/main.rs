@@ -8,3 +8,4 @@ mod layout;
 mod raise;
 mod random;
 mod support;
+mod widen;

@@ -4,11 +4,19 @@ use std::ops::Range;
 
 use super::Panels;
 use super::strip::MAX_TILE_ROWS;
-use crate::call::part;
+use crate::call::{TASKS_PER_THREAD, part};
 
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
+/// The depth of a slab: a panel of that depth about fills the first cache.
+const SLAB_DEPTH: usize = 640;
+/// The left-hand elements that a task keeps in the second cache while the panels pass, and the most rows.
+const LEFT_ELEMENTS: usize = 40 << 10;
+const MAX_ROWS: usize = 24 * MAX_TILE_ROWS;
+/// The most columns of a task whose sums are revisited, slab after slab.
+const REVISITED_COLUMNS: usize = 512;
+/// With fewer rows than this for each thread, the threads share out the columns, so each reads less of the weights.
+const MIN_SHARED_ROWS: usize = 8 * MAX_TILE_ROWS;
+/// The multiply-adds that are worth a task: about two microseconds.
+const TASK_WORK: usize = 96 << 10;
 
 /// A grid of tasks over the result, each of which walks the depth in slabs.
 #[derive(Clone, Debug)]
@@ -20,45 +28,46 @@ pub(super) struct Blocking {
     panel_blocks: usize,
     /// Whether a thread's share is some rows of every column, or some columns of every row.
     by_rows: bool,
-    /// The runs, and the elements of each, that are multiplied in one go.
-    pub(super) slabs: Vec<(Range<usize>, Range<usize>)>,
+
+    pub(super) slabs: Vec<Slab>,
+}
+
+/// The runs, and the elements of each, that are multiplied in one go.
+pub(super) type Slab = (Range<usize>, Range<usize>);
+
+/// Cuts the depth into groups of short runs, or pieces of long ones.
+fn slabs(runs: usize, run_len: usize, max_depth: usize) -> Vec<Slab> {
+    if run_len > max_depth {
+        let pieces = run_len.div_ceil(max_depth);
+        (0..runs)
+            .flat_map(|run| (0..pieces).map(move |piece| (run..run + 1, part(run_len, pieces, piece))))
+            .collect()
+    } else {
+        let groups = runs.div_ceil(max_depth / run_len);
+        (0..groups).map(|group| (part(runs, groups, group), 0..run_len)).collect()
+    }
 }
 
 impl Blocking {
     pub(super) fn new(products: usize, rows: usize, runs: usize, panels: Panels, threads: usize) -> Self {
         let (depth, count) = (panels.depth, panels.count());
-        let max_depth = knob("KC", 640);
-        let run_len = depth / runs;
-        let slabs: Vec<_> = if run_len > max_depth {
-            let parts = run_len.div_ceil(max_depth);
-            (0..runs * parts)
-                .map(|slab| (slab / parts..slab / parts + 1, part(run_len, parts, slab % parts)))
-                .collect()
-        } else {
-            let parts = runs.div_ceil(max_depth / run_len);
-            (0..parts).map(|slab| (part(runs, parts, slab), 0..run_len)).collect()
-        };
-        let slab_depth = depth.div_ceil(slabs.len());
-        let max_rows = (knob("AB", 40 << 10) / slab_depth).min(knob("MC", 144));
-        let max_panels = if slabs.len() > 1 { knob("NC", 512) / panels.width() } else { count };
-        let mut row_blocks = rows.div_ceil(max_rows);
-        let mut panel_blocks = count.div_ceil(max_panels);
+        // A single tile reads each panel once, and does that fastest from end to end.
+        let slabs = slabs(runs, depth / runs, if rows <= MAX_TILE_ROWS { depth } else { SLAB_DEPTH });
+        let max_rows = (LEFT_ELEMENTS / depth.div_ceil(slabs.len())).clamp(MAX_TILE_ROWS, MAX_ROWS);
+        let max_panels = if slabs.len() > 1 { REVISITED_COLUMNS / panels.width() } else { count };
+        let (mut row_blocks, mut panel_blocks) = (rows.div_ceil(max_rows), count.div_ceil(max_panels));
 
         // Few rows leave a product waiting for its weights, which costs as much as more rows would.
-        let work = products * rows.max(MAX_TILE_ROWS) * depth * panels.padded_columns();
-        let tasks = (work / knob("TW", 96 << 10)).clamp(1, threads * knob("TT", 4));
-        let by_rows = rows >= threads * knob("BR", 48) || count < threads;
+        let work = (products * rows.max(MAX_TILE_ROWS)).saturating_mul(panels.len());
+        let tasks = (work / TASK_WORK).min(threads * TASKS_PER_THREAD);
+        let by_rows = rows >= threads * MIN_SHARED_ROWS || count < threads;
         if threads > 1 && tasks > 1 {
-            let round = |blocks: usize| {
-                if products % threads == 0 { blocks } else { blocks.next_multiple_of(threads.min(tasks)) }
-            };
-            let wanted = tasks.div_ceil(products);
+            let even = if products.is_multiple_of(threads) { 1 } else { threads.min(tasks) };
             if by_rows {
-                row_blocks = round(row_blocks).min(rows.div_ceil(MAX_TILE_ROWS));
-                panel_blocks = panel_blocks.max(wanted.div_ceil(row_blocks)).min(count);
-            } else {
-                panel_blocks = round(panel_blocks.max(wanted.div_ceil(row_blocks))).min(count);
+                row_blocks = row_blocks.next_multiple_of(even).min(rows.div_ceil(MAX_TILE_ROWS));
             }
+            panel_blocks = panel_blocks.max(tasks.div_ceil(products * row_blocks));
+            panel_blocks = panel_blocks.next_multiple_of(if by_rows { 1 } else { even }).min(count);
         }
         Self { products, rows, panels: count, row_blocks, panel_blocks, by_rows, slabs }
     }

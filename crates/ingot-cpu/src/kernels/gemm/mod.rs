@@ -3,7 +3,7 @@
 //! The right-hand side is packed in [`Panels`]; the left-hand side is read where it lies. Each sum runs over the
 //! depth in order, whatever the [`Blocking`].
 
-pub(crate) mod blocking;
+mod blocking;
 mod panels;
 pub(super) mod strip;
 mod windows;
@@ -26,13 +26,16 @@ use crate::call::{Block, Call, Kernel};
 const LEFT: usize = 0;
 const PACKED: usize = 1;
 
+/// The results that the tail waits for: it runs faster on long rows than on a panel's width.
+const TAIL_ELEMENTS: usize = 16 << 10;
+
 /// What the rows of the left-hand side are.
 pub(crate) enum Left {
     /// Those of a batch of matrices, with adjacent elements. The products lie one below the other in the result.
     Matrices,
     /// The windows of an image. Each product is a group of channels, and they lie side by side in the result.
     Windows {
-        windows: Windows,
+        windows: Box<Windows>,
         channels: usize,
         /// The operand that padding reads: a run of zeros.
         zeros: usize,
@@ -123,7 +126,10 @@ impl Gemm {
         let residual = self.residual.map(|operand| corner(call.read(operand)));
         let bias = self.bias.map(|operand| call.read::<f32>(operand).start().wrapping_add(column));
         let spare = scratch.wrapping_add(self.table_room()).cast::<f32>();
-        let fused = usize::from(self.residual.is_some()) + usize::from(self.clamp.is_some());
+        let (fused, tail) =
+            self.tail.split_at(usize::from(self.residual.is_some()) + usize::from(self.clamp.is_some()));
+        // The columns up to here have been through the tail.
+        let mut finished = self.panels.get(panels.start).column;
 
         let slabs = &self.blocking.slabs;
         let weights = |slab: usize, panel: Panel| {
@@ -156,35 +162,36 @@ impl Gemm {
                     result: result.at(0, panel.column),
                     upcoming,
                 };
-                let patch = Patch {
+                let patch = |columns: Range<usize>| Patch {
                     matrix: 0,
                     row,
-                    column: column + panel.column,
+                    column: column + columns.start,
                     rows: count,
-                    columns: panel.columns,
+                    columns: columns.len(),
                 };
-                // SAFETY: the strip and the patch are this task's part of the operands. A padded panel would
+                let end = panel.column + panel.columns;
+                // SAFETY: the strip and the patches are this task's part of the operands. A padded panel would
                 // reach past that part, so it works in the scratch, which has room for its bias and its sums.
                 unsafe {
-                    if panel.columns == panel.width {
-                        if last {
-                            let residual = residual.map(|residual| residual.at(0, panel.column));
-                            strip.epilogue = Epilogue { residual, clamp: self.clamp };
+                    if panel.columns < panel.width {
+                        if let Start::Bias(bias) = strip.start {
+                            spare.write_bytes(0, panel.width);
+                            bias.copy_to_nonoverlapping(spare, panel.columns);
+                            strip.start = Start::Bias(spare);
                         }
-                        strip.multiply(call.level());
-                        chain::finish(call, if last { &self.tail[fused..] } else { &[] }, patch);
-                        continue;
+                        strip.result = Block::rows(spare.add(panel.width), panel.width);
+                    } else if last {
+                        let residual = residual.map(|residual| residual.at(0, panel.column));
+                        strip.epilogue = Epilogue { residual, clamp: self.clamp };
                     }
-                    if let Start::Bias(bias) = strip.start {
-                        spare.write_bytes(0, panel.width);
-                        bias.copy_to_nonoverlapping(spare, panel.columns);
-                        strip.start = Start::Bias(spare);
-                    }
-                    strip.result = Block::rows(spare.add(panel.width), panel.width);
                     strip.multiply(call.level());
-                    if last {
+                    if last && panel.columns < panel.width {
                         copy_block(strip.result, result.at(0, panel.column), count, panel.columns);
-                        chain::finish(call, &self.tail, patch);
+                        chain::finish(call, fused, patch(panel.column..end));
+                    }
+                    if last && (index + 1 == panels.end || (end - finished) * count >= TAIL_ELEMENTS) {
+                        chain::finish(call, tail, patch(finished..end));
+                        finished = end;
                     }
                 }
             }

@@ -83,8 +83,7 @@ impl Strip<'_> {
         let (height, taller) = (count / tiles, count % tiles);
         let seam = taller * (height + 1);
         // Together the tiles fetch the whole upcoming panel.
-        let mut ahead =
-            Ahead { next: self.upcoming, step: (UNROLL * self.width * size_of::<f32>()).div_ceil(tiles) };
+        let mut ahead = Ahead { next: self.upcoming, step: (self.width * size_of::<f32>()).div_ceil(tiles) };
         for (height, rows) in [(height + 1, 0..seam), (height, seam..count)] {
             macro_rules! heights {
                 ($($rows:literal)*) => {
@@ -132,25 +131,31 @@ impl Strip<'_> {
     ) {
         let mut sums = [[isa.splat(0.0); VECTORS]; ROWS];
         macro_rules! for_each_sum {
-            (|$sum:ident, $row:pat_param, $column:pat_param| $body:expr) => {
+            (|$sum:ident, $place:pat_param| in $block:expr => $body:expr) => {{
+                let block: Block = $block;
+                let mut line = block.row(first);
                 for row in 0..ROWS {
                     for vector in 0..VECTORS {
-                        let ($sum, $row, $column) = (&mut sums[row][vector], first + row, vector * I::LANES);
+                        let ($sum, $place) = (&mut sums[row][vector], line.add(vector * I::LANES));
                         $body;
                     }
+                    line = line.wrapping_offset(block.row_stride);
                 }
-            };
+                let _ = line;
+            }};
         }
-        let (result, Rows { table, count, span }) = (self.result, self.rows);
+        let Rows { table, count, span } = self.rows;
+        // With no register to spare, the compiler would spill sums to overlap two steps.
+        let unroll = const { if (ROWS + 1) * VECTORS + 1 < I::REGISTERS { 2 } else { 1 } };
         // SAFETY: by the caller's contract.
         unsafe {
             match self.start {
                 Start::Zero => {}
                 Start::Bias(bias) => {
-                    for_each_sum!(|sum, _, column| *sum = isa.load(bias.add(column), I::LANES))
+                    for_each_sum!(|sum, place| in Block::rows(bias.cast_mut(), 0) => *sum = isa.load(place, I::LANES));
                 }
                 Start::Resume => {
-                    for_each_sum!(|sum, row, column| *sum = isa.load(result.row(row).add(column), I::LANES));
+                    for_each_sum!(|sum, place| in self.result => *sum = isa.load(place, I::LANES))
                 }
             }
 
@@ -159,13 +164,13 @@ impl Strip<'_> {
             while run < table.len() {
                 let starts: [*const f32; ROWS] = table.as_ptr().add(run).cast::<[_; ROWS]>().read();
                 let mut index = span.start;
-                while index + UNROLL <= span.end {
+                while index + unroll <= span.end {
                     prefetch(next);
-                    next = next.wrapping_byte_add(step);
-                    for ahead in 0..UNROLL {
+                    next = next.wrapping_byte_add(step * unroll);
+                    for ahead in 0..unroll {
                         accumulate(isa, &mut sums, starts, index + ahead, &mut panel);
                     }
-                    index += UNROLL;
+                    index += unroll;
                 }
                 while index < span.end {
                     accumulate(isa, &mut sums, starts, index, &mut panel);
@@ -176,20 +181,17 @@ impl Strip<'_> {
             ahead.next = next;
 
             if let Some(residual) = self.epilogue.residual {
-                for_each_sum!(|sum, row, column| *sum += isa.load(residual.row(row).add(column), I::LANES));
+                for_each_sum!(|sum, place| in residual => *sum += isa.load(place, I::LANES));
             }
             if let Some([low, high]) = self.epilogue.clamp {
-                for_each_sum!(|sum, _, _| *sum = math::clamp(isa, *sum, low, high));
+                for_each_sum!(|sum, _| in self.result => *sum = math::clamp(isa, *sum, low, high));
             }
-            for_each_sum!(|sum, row, column| isa.store(result.row(row).add(column), I::LANES, *sum));
+            for_each_sum!(|sum, place| in self.result => isa.store(place, I::LANES, *sum));
         }
     }
 }
 
-/// Steps along the depth for each prefetch.
-const UNROLL: usize = 2;
-
-/// A cursor for prefetches, and its step in bytes.
+/// A cursor for prefetches, and the bytes that it moves for each row of the panel.
 #[derive(Clone, Copy)]
 struct Ahead {
     next: *const f32,
