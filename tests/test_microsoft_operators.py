@@ -73,6 +73,15 @@ def test_embed_layer_normalization():
     check("EmbedLayerNormalization", [ids, FLAGS, *tables, floats(2, 12), GAMMA, BETA, mask, ids[:1]], 3)
 
 
+def test_quantised_embed_layer_normalization():
+    ids, weights = (
+        codes(i32, 2, 5, low=0, high=8),
+        [codes(u8, *rows, 12) for rows in ([9], [10], [2], [], [])],
+    )
+    scales, zeros = [*SCALES[:5] * 5], [*codes(u8, 5)]
+    check("QEmbedLayerNormalization", [ids, FLAGS, *weights, FLAGS, *scales, *zeros], 2)
+
+
 @pytest.mark.parametrize("unidirectional", [0, 1])
 @pytest.mark.parametrize(
     "mask",

@@ -33,6 +33,7 @@ pub const OPERATORS: &[Operator] = &[
     row("com.microsoft.QAttention", 9, Lowering::Many(attention::quantized))
         .with("do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional")
         .refusing("rotary embedding; shared buffers; masks of rank 4"),
+    row("com.microsoft.QEmbedLayerNormalization", 18, Lowering::Many(norm::embed_quantized)).with("epsilon mask_index_type"),
     op("com.microsoft.QuantizeLinear", 3, quantize_linear).with("axis"),
     op("com.microsoft.QuickGelu", 1, |g, node| swish(g, node.input(0)?, node.get_or("alpha", 1.702)?))
         .with("alpha")

@@ -6,6 +6,7 @@ use ingot_tensor::DType;
 use super::plus;
 use crate::ops::attention::dimensions;
 use crate::ops::norm::LayerNorm;
+use crate::ops::quantize::dequantize_linear;
 use crate::ops::{Compose, Node};
 
 fn last_axis(g: &Graph, node: &Node, x: Value, centre: bool) -> Result<LayerNorm> {
@@ -65,4 +66,14 @@ pub fn embed(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         }
     };
     Ok(vec![y, lengths, sum])
+}
+
+/// Inputs 2 to 6, the tables and the affine weights, are codes. Five scales and five zero points follow the mask.
+pub fn embed_quantized(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
+    let mut inputs: Vec<_> = (0..8).map(|index| node.optional(index)).collect();
+    for (index, input) in inputs.iter_mut().enumerate().take(7).skip(2) {
+        let operands = [*input, node.optional(index + 6), node.optional(index + 11)];
+        *input = input.map(|_| dequantize_linear(g, &Node { inputs: &operands, ..*node })).transpose()?;
+    }
+    embed(g, &Node { inputs: &inputs, ..*node })
 }

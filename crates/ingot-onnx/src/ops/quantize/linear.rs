@@ -152,3 +152,24 @@ fn on_grid(
     }
     g.apply(Op::Concat(axis), &parts)
 }
+
+#[cfg(test)]
+mod tests {
+    use ingot_tensor::{Tensor, TensorType};
+
+    use super::*;
+    use crate::plan::Attribute;
+
+    #[test]
+    fn dequantised_weights_stay_constants() {
+        for (block, scales) in [(0, &[][..]), (0, &[100]), (20, &[400, 5]), (32, &[400, 4])] {
+            let mut g = Graph::new();
+            let inputs = [(DType::I4, &[400, 100][..]), (DType::F32, scales), (DType::I4, scales)]
+                .map(|(dtype, shape)| Some(g.literal(Tensor::zeros(TensorType::new(dtype, shape)).unwrap())));
+            let attributes = [("block_size", Attribute::Int(block))];
+            let node = Node { inputs: &inputs, decided: &[], attributes: &attributes, opset: 21, outputs: 1 };
+            let weights = dequantize_linear(&mut g, &node).unwrap();
+            assert!(g.as_constant(weights).is_some(), "scales of {scales:?}");
+        }
+    }
+}
