@@ -43,7 +43,7 @@ pub(crate) fn derive(
 }
 
 impl Derivation {
-    fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Plain(constant) => constant.ty().bytes(),
             Self::Packed(_, layout, panels) => {

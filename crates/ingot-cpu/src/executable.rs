@@ -57,6 +57,7 @@ impl Executable for CpuProgram {
         outputs: &mut [Tensor],
         arena: &mut [u8],
         mut observer: Option<&mut dyn Observer>,
+        check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<(), RunError> {
         let expected = self.input_types.iter().map(|ty| (ty.dtype, &*ty.shape));
         let fits = inputs.iter().map(|input| (input.dtype(), input.shape())).eq(expected)
@@ -80,6 +81,7 @@ impl Executable for CpuProgram {
             scratch: (arena.wrapping_add(self.program.arena_bytes()), self.scratch_bytes),
         };
         for command in self.program.commands() {
+            check()?;
             let call = Call { memory: &memory, command, cpu: self.cpu };
             // SAFETY: the call is of the kernel's own command, over buffers that were just checked.
             let run = || unsafe { command.kernel.run(&call) };

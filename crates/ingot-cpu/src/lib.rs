@@ -19,7 +19,7 @@ mod tests;
 use std::sync::LazyLock;
 
 use ingot_graph::{Error, Graph, Result};
-use ingot_program::{Device, Executable, Memo};
+use ingot_program::{Device, Executable, Footprint, Memo};
 pub use isa::InstructionSet;
 
 /// The CPU, with a number of threads and a set of kernels.
@@ -48,6 +48,13 @@ impl Device for Cpu {
         let (program, derivations) = schedule::schedule(graph, *self)?;
         let (constants, derived_bytes) = derive::derive(&derivations, memo, self.threads)?;
         Ok(Box::new(executable::CpuProgram::new(*self, graph, program, constants, derived_bytes)))
+    }
+
+    fn estimate(&self, graph: &Graph) -> Result<Footprint> {
+        let (program, derivations) = schedule::schedule(graph, *self)?;
+        let constant_bytes = derivations.iter().map(derive::Derivation::bytes).sum();
+        let bare = executable::CpuProgram::new(*self, graph, program, Vec::new(), constant_bytes);
+        Ok(Footprint { constant_bytes, ..bare.footprint() })
     }
 }
 

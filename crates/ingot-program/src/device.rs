@@ -7,6 +7,9 @@ use crate::{Memo, Observer};
 pub trait Device: Send + Sync {
     /// Prepares a graph to run, deriving the constants that `memo` lacks.
     fn compile(&self, graph: &Graph, memo: &Memo) -> Result<Box<dyn Executable>>;
+
+    /// What a graph would cost once compiled, without deriving its constants.
+    fn estimate(&self, graph: &Graph) -> Result<Footprint>;
 }
 
 /// A graph that is ready to run, from any number of threads at once.
@@ -16,13 +19,15 @@ pub trait Executable: Send + Sync {
 
     /// Fills `outputs` from `inputs`, which have the graph's types.
     ///
-    /// `arena` is aligned, holds at least [`Footprint::arena_bytes`], and may contain anything.
+    /// `arena` is aligned, holds at least [`Footprint::arena_bytes`], and may contain anything. `check` is called
+    /// before each command, and its error ends the run.
     fn run(
         &self,
         inputs: &[TensorView<'_>],
         outputs: &mut [Tensor],
         arena: &mut [u8],
         observer: Option<&mut dyn Observer>,
+        check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<(), RunError>;
 }
 

@@ -129,7 +129,7 @@ fn run(cpu: Cpu, graph: &Graph, inputs: &[Tensor]) -> (Vec<Tensor>, Vec<String>)
     arena.fill(0xff);
     outputs.iter_mut().for_each(|output| output.bytes_mut().fill(0xff));
     let (inputs, mut names) = (inputs.iter().map(Tensor::view).collect::<Vec<_>>(), Names(Vec::new()));
-    executable.run(&inputs, &mut outputs, &mut arena, Some(&mut names)).unwrap();
+    executable.run(&inputs, &mut outputs, &mut arena, Some(&mut names), &mut || Ok(())).unwrap();
     (outputs, names.0)
 }
 
