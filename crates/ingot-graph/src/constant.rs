@@ -40,7 +40,13 @@ pub enum Recipe {
 ///
 /// Cloning is cheap, and constants with the same recipe are equal.
 #[derive(Clone)]
-pub struct Constant(Arc<Inner>);
+pub struct Constant(Arc<Inner>, Role);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Operand,
+    Table,
+}
 
 struct Inner {
     ty: TensorType,
@@ -77,7 +83,19 @@ impl Constant {
     }
 
     fn new(ty: TensorType, key: Key, depth: usize, recipe: Recipe) -> Self {
-        Self(Arc::new(Inner { ty, key, depth, recipe, value: OnceLock::new() }))
+        Self(Arc::new(Inner { ty, key, depth, recipe, value: OnceLock::new() }), Role::Operand)
+    }
+
+    /// The same constant, from which a graph derives no others. Parts that differ from one graph to the next are
+    /// then taken from one stored copy.
+    #[must_use]
+    pub fn as_table(&self) -> Self {
+        Self(self.0.clone(), Role::Table)
+    }
+
+    /// Whether it came from [`Self::as_table`].
+    pub fn is_table(&self) -> bool {
+        self.1 == Role::Table
     }
 
     /// The value's type.
