@@ -1,6 +1,6 @@
 //! Element types and declared shapes.
 
-use ingot_graph::{Dim, Error, Result, ValueInfo};
+use ingot_graph::{Dim, Error, Form, Result, ValueInfo};
 use ingot_tensor::DType;
 
 use crate::proto::ValueInfoProto;
@@ -44,18 +44,29 @@ pub fn dtype(code: i64) -> Result<DType> {
 
 /// A declared input or output, with the reason why it has no element type if it has none.
 pub fn value_info(proto: &ValueInfoProto) -> (ValueInfo, Option<Error>) {
+    let mut form = Form::TENSOR;
+    let mut ty = proto.r#type.as_ref().and_then(|ty| ty.value.as_ref());
+    if let Some(Kind::OptionalType(optional)) = ty {
+        (form.optional, ty) = (true, optional.elem_type.as_ref().and_then(|ty| ty.value.as_ref()));
+    }
+    if let Some(Kind::SequenceType(sequence)) = ty {
+        (form.sequence, ty) = (true, sequence.elem_type.as_ref().and_then(|ty| ty.value.as_ref()));
+    }
     let unsupported = |kind: &str| (Err(Error::Unsupported(format!("{kind} values"))), None);
-    let (element, shape) = match proto.r#type.as_ref().and_then(|ty| ty.value.as_ref()) {
+    let (element, shape) = match ty {
         None => (dtype(0), None),
-        Some(Kind::TensorType(tensor)) => (dtype(tensor.elem_type().into()), tensor.shape.as_ref()),
-        Some(Kind::SequenceType(_)) => unsupported("sequence"),
+        Some(Kind::TensorType(tensor)) => {
+            form.strings = tensor.elem_type() == DataType::String as i32;
+            (dtype(tensor.elem_type().into()), tensor.shape.as_ref())
+        }
+        Some(Kind::SequenceType(_) | Kind::OptionalType(_)) => unsupported("nested sequence or optional"),
         Some(Kind::MapType(_)) => unsupported("map"),
-        Some(Kind::OptionalType(_)) => unsupported("optional"),
         Some(Kind::SparseTensorType(_)) => unsupported("sparse"),
         Some(Kind::OpaqueType(_)) => unsupported("opaque"),
     };
     let shape = shape.map(|shape| shape.dim.iter().map(dim).collect());
-    (ValueInfo { name: proto.name().into(), dtype: element.as_ref().ok().copied(), shape }, element.err())
+    let info = ValueInfo { name: proto.name().into(), form, dtype: element.as_ref().ok().copied(), shape };
+    (info, element.err().filter(|_| !form.strings))
 }
 
 fn dim(proto: &Dimension) -> Dim {
