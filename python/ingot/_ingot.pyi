@@ -3,7 +3,7 @@ from os import PathLike
 from typing import Any, final
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from typing_extensions import Self
 
 __all__ = ["Error", "InferenceSession", "ValueInfo", "__version__", "command_line"]
@@ -20,6 +20,10 @@ class ValueInfo:
     @property
     def shape(self) -> list[int | str | None] | None: ...
     @property
+    def is_sequence(self) -> bool: ...
+    @property
+    def is_optional(self) -> bool: ...
+    @property
     def nbytes(self) -> int | None: ...
 
 @final
@@ -31,6 +35,7 @@ class InferenceSession:
         threads: int | None = None,
         precision: int = 32,
         *,
+        max_memory: int | str | None = None,
         instruction_set: str | None = None,
         optimize: bool = True,
         disabled_rewrites: Sequence[str] = ...,
@@ -38,8 +43,11 @@ class InferenceSession:
     def get_inputs(self) -> list[ValueInfo]: ...
     def get_outputs(self) -> list[ValueInfo]: ...
     def run(
-        self, output_names: Sequence[str] | None, feeds: Mapping[str, ArrayLike] | Sequence[ArrayLike]
-    ) -> list[NDArray[Any]]: ...
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, ArrayLike | None] | Sequence[ArrayLike | None],
+    ) -> list[Any]: ...
+    def statistics(self) -> dict[str, int]: ...
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
 
 def command_line(arguments: Sequence[str]) -> int: ...

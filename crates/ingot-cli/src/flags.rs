@@ -42,6 +42,9 @@ pub(crate) struct EngineFlags {
     /// Leave out every rewrite
     #[arg(long)]
     no_optimize: bool,
+    /// Refuse a run whose weights, working memory and results need more, such as 512MiB or 2GB
+    #[arg(long, value_name = "SIZE", value_parser = ingot_tools::parse_size)]
+    max_memory: Option<usize>,
 }
 
 impl EngineFlags {
@@ -53,6 +56,7 @@ impl EngineFlags {
             instruction_set: self.instruction_set,
             optimize: !self.no_optimize,
             disabled_rewrites: self.disable_rewrite.clone(),
+            max_memory: self.max_memory,
         })
     }
 }

@@ -21,6 +21,7 @@
 
 mod build;
 mod constant;
+mod datum;
 mod error;
 mod graph;
 mod infer;
@@ -30,7 +31,11 @@ mod source;
 mod text;
 
 pub use constant::{Constant, Key, Recipe, WeightSource};
+pub use datum::{Datum, Sequence, Strings};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, Origin, Value};
 pub use op::*;
-pub use source::{Carry, Dim, Segment, SourceId, SourceModel, SourceNode, Stage, StageInput, ValueInfo};
+pub use source::{
+    Carry, Dim, Form, HostCall, HostFunction, Segment, SourceId, SourceModel, SourceNode, Stage, StageInput,
+    ValueInfo,
+};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ingot_tensor::{DType, TensorType, TensorView};
 
-use crate::{Graph, Key, Result};
+use crate::{Datum, Graph, Key, Result};
 
 /// A model as its file describes it, with sizes that may be open.
 pub trait SourceModel: Send + Sync {
@@ -40,29 +40,48 @@ pub trait Stage: Send + Sync {
 /// What lowering knows of one input of a [`Stage`].
 #[derive(Clone, Debug)]
 pub struct StageInput<'a> {
-    /// Its type.
-    pub ty: TensorType,
+    /// Its type, if it is a tensor of numbers.
+    pub ty: Option<TensorType>,
     /// Its value, if that decides a shape or a branch.
     pub value: Option<TensorView<'a>>,
 }
 
 /// A stretch of a model with static shapes.
 pub struct Segment {
-    /// The work. It has one input for each input of the stage, used or not.
+    /// The work. It has one input for each of the stage's that is a tensor of numbers, used or not.
     pub graph: Graph,
+    /// What follows the graph. Only a segment with a `next` has one.
+    pub host: Option<HostCall>,
     /// The inputs of `next`, or the model's outputs if there is none.
     pub results: Vec<Carry>,
     /// Where the run goes on.
     pub next: Option<Arc<dyn Stage>>,
 }
 
-/// Where a result of a [`Segment`] comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Work outside the core, with which a [`Segment`] ends. It runs each time that the segment does.
+pub struct HostCall {
+    /// What is done.
+    pub function: HostFunction,
+    /// Its arguments, of which some may be left out.
+    pub arguments: Vec<Option<Carry>>,
+    /// The node whose work it does.
+    pub source: SourceId,
+}
+
+/// Takes its arguments, which it may consume, and how often this run has called it before for the same node.
+pub type HostFunction = Box<dyn Fn(&mut [Option<Datum>], u64) -> Result<Vec<Datum>> + Send + Sync>;
+
+/// Where a value that a [`Segment`] hands on comes from.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Carry {
     /// This input of the stage, which is handed on without a copy.
     Input(usize),
     /// This output of the graph.
     Output(usize),
+    /// This result of the host call.
+    Host(usize),
+    /// Nowhere: lowering knew it.
+    Fixed(Datum),
 }
 
 /// Identifies a node of a [`SourceModel`].
@@ -89,17 +108,36 @@ impl fmt::Display for SourceNode {
 pub struct ValueInfo {
     /// Its name.
     pub name: String,
-    /// Its element type; an output may leave that open.
+    /// What kind of value it is. The type and the axes are those of the tensors in it.
+    pub form: Form,
+    /// Its element type, unless it holds strings or is an output that leaves that open.
     pub dtype: Option<DType>,
     /// Its axes, unless even their number is open.
     pub shape: Option<Vec<Dim>>,
 }
 
+/// How a [`ValueInfo`] differs from a tensor of numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Form {
+    /// The elements are strings.
+    pub strings: bool,
+    /// It is a sequence of tensors.
+    pub sequence: bool,
+    /// It may be [`Datum::Nothing`].
+    pub optional: bool,
+}
+
+impl Form {
+    /// A tensor of numbers.
+    pub const TENSOR: Self = Self { strings: false, sequence: false, optional: false };
+}
+
 impl ValueInfo {
-    /// The type, if nothing about it is open.
+    /// The type, if it is a tensor of numbers and nothing about it is open.
     pub fn static_type(&self) -> Option<TensorType> {
         let shape = self.shape.as_ref()?.iter().map(Dim::size).collect::<Option<_>>()?;
-        Some(TensorType { dtype: self.dtype?, shape }).filter(TensorType::is_addressable)
+        let dtype = self.dtype.filter(|_| self.form == Form::TENSOR)?;
+        Some(TensorType { dtype, shape }).filter(TensorType::is_addressable)
     }
 
     /// Whether a tensor of this shape fits the declaration.
@@ -113,7 +151,11 @@ impl ValueInfo {
 impl fmt::Display for ValueInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dims = |dims: &Vec<Dim>| dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
-        write!(f, "{}[{}]", self.dtype.map_or("?", DType::name), self.shape.as_ref().map_or("…".into(), dims))
+        let Form { strings, sequence, optional } = self.form;
+        f.write_str(if optional { "optional " } else { "" })?;
+        f.write_str(if sequence { "sequence of " } else { "" })?;
+        let element = if strings { "string" } else { self.dtype.map_or("?", DType::name) };
+        write!(f, "{element}[{}]", self.shape.as_ref().map_or("…".into(), dims))
     }
 }
 

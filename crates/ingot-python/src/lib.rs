@@ -3,6 +3,7 @@
 mod array;
 mod error;
 mod session;
+mod value;
 mod value_info;
 
 use pyo3::prelude::*;

@@ -18,10 +18,23 @@ impl ValueInfo {
         &self.0.name
     }
 
-    /// Its numpy type, or None if the model leaves that open.
+    /// Its numpy type, which is `object` for strings, or None if the model leaves that open.
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyArrayDescr>>> {
-        self.0.dtype.map(|dtype| descriptor(py, dtype)).transpose()
+        let objects = self.0.form.strings.then(|| Ok(PyArrayDescr::object(py)));
+        objects.or_else(|| self.0.dtype.map(|dtype| descriptor(py, dtype))).transpose()
+    }
+
+    /// Whether it is a list of arrays, which `dtype` and `shape` then describe.
+    #[getter]
+    fn is_sequence(&self) -> bool {
+        self.0.form.sequence
+    }
+
+    /// Whether it may be None.
+    #[getter]
+    fn is_optional(&self) -> bool {
+        self.0.form.optional
     }
 
     /// For each axis a size, a name, or None for any size. None itself if even the rank is open.

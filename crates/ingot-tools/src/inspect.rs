@@ -112,11 +112,6 @@ fn plan(model: &Model, options: &Options, shapes: &Shapes<'_>, graph: bool) -> R
         Error::Invalid(message) if !assumed.is_empty() => Error::Unsupported(blame_assumed_sizes(&message)),
         error => error,
     })?;
-    if plan.graph.is_empty() {
-        let reason =
-            "the values of its inputs decide a shape or a branch; `ingot bench --profile` shows a real run";
-        return Err(Error::Unsupported(reason.into()));
-    }
     let io_bytes = types.iter().chain(&plan.outputs).map(TensorType::bytes).sum();
     Ok(RunPlan {
         complete: plan.complete,
@@ -136,7 +131,7 @@ fn plan(model: &Model, options: &Options, shapes: &Shapes<'_>, graph: bool) -> R
 fn sized(declared: &[ValueInfo], types: &[TensorType]) -> Vec<Declared> {
     let fix = |(info, ty): (&ValueInfo, &TensorType)| {
         let shape = ty.shape.iter().copied().map(Dim::Fixed).collect();
-        Declared(ValueInfo { name: info.name.clone(), dtype: Some(ty.dtype), shape: Some(shape) })
+        Declared(ValueInfo { dtype: Some(ty.dtype), shape: Some(shape), ..info.clone() })
     };
     declared.iter().zip(types).map(fix).collect()
 }
@@ -158,7 +153,7 @@ impl Serialize for Declared {
         fn axis(dim: &Dim) -> Axis<'_> {
             if let Dim::Named(name) = dim { Axis::Named(name) } else { Axis::Sized(dim.size()) }
         }
-        let ValueInfo { name, dtype, shape } = &self.0;
+        let ValueInfo { name, dtype, shape, .. } = &self.0;
         let shape = shape.as_ref().map(|dims| dims.iter().map(axis).collect());
         Fields { name, dtype: dtype.map(DType::name), shape }.serialize(serializer)
     }

@@ -22,3 +22,10 @@ pub fn check_precision(bits: i64) -> Result<()> {
         _ => Err(Error::Unsupported(format!("precision {bits} is not supported; use 32"))),
     }
 }
+
+/// A number of bytes, such as `4096`, `512MiB` or `1.5 GB`.
+pub fn parse_size(text: &str) -> ingot::Result<usize> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+    bytes
+        .ok_or_else(|| ingot::Error::Argument(format!("{text:?} is not a size; write it like 512MiB or 2GB")))
+}

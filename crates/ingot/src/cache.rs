@@ -3,10 +3,11 @@ use std::sync::Arc;
 use ingot_graph::Key;
 use rustc_hash::FxHashMap;
 
-/// Keeps the most recently used values, within a budget of bytes.
+/// Keeps the most recently used values, within a budget of bytes and of entries.
 pub(crate) struct Cache<T> {
     entries: FxHashMap<Key, Entry<T>>,
     budget: usize,
+    most: usize,
     bytes: usize,
     clock: u64,
 }
@@ -18,8 +19,13 @@ struct Entry<T> {
 }
 
 impl<T> Cache<T> {
-    pub(crate) fn new(budget: usize) -> Self {
-        Self { entries: FxHashMap::default(), budget, bytes: 0, clock: 0 }
+    pub(crate) fn new(budget: usize, most: usize) -> Self {
+        Self { entries: FxHashMap::default(), budget, most, bytes: 0, clock: 0 }
+    }
+
+    /// The entries and their bytes.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        (self.entries.len(), self.bytes)
     }
 
     pub(crate) fn get(&mut self, key: Key) -> Option<Arc<T>> {
@@ -32,7 +38,7 @@ impl<T> Cache<T> {
     /// Adds a value that is not there yet. It stays even if it alone is over the budget.
     pub(crate) fn insert(&mut self, key: Key, value: Arc<T>, bytes: usize) {
         self.bytes += bytes;
-        while self.bytes > self.budget
+        while (self.bytes > self.budget || self.entries.len() >= self.most)
             && let Some((&oldest, entry)) = self.entries.iter().min_by_key(|(_, entry)| entry.used)
         {
             self.bytes -= entry.bytes;
@@ -49,7 +55,7 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_go_first() {
-        let mut cache = Cache::new(30);
+        let mut cache = Cache::new(30, 9);
         let held = |cache: &Cache<()>| {
             (0..5).filter(|n| cache.entries.contains_key(&Key::of(n))).collect::<Vec<_>>()
         };

@@ -15,20 +15,23 @@
 //! A [`Model`] is a file that has been read. A [`Session`] runs it on one device, compiling once for each set
 //! of input shapes that it meets.
 
-#![forbid(unsafe_code)]
-
+mod budget;
 mod cache;
+mod compiler;
 mod device;
 mod feeds;
+mod fork;
 mod model;
 mod options;
 mod reference;
+mod run;
 mod session;
 
+pub use compiler::Statistics;
 pub use device::{DeviceInfo, DeviceKind, devices};
-pub use feeds::position;
+pub use feeds::{Feed, order, position};
 pub use ingot_cpu::InstructionSet;
-pub use ingot_graph::{Dim, Error, Result, SourceId, SourceNode, ValueInfo};
+pub use ingot_graph::{Datum, Dim, Error, Form, Result, Sequence, SourceId, SourceNode, Strings, ValueInfo};
 pub use ingot_onnx::Summary;
 pub use ingot_optimize::rewrite_names;
 pub use ingot_program::{Observer, Step, StepTensor};

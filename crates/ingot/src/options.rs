@@ -13,6 +13,9 @@ pub struct Options {
     pub optimize: bool,
     /// Rewrites to leave out, from [`rewrite_names`](crate::rewrite_names).
     pub disabled_rewrites: Vec<String>,
+    /// The most bytes that the weights, working memory and results of one run may take together. A run that needs
+    /// more is refused before they are allocated. The reference device counts only results.
+    pub max_memory: Option<usize>,
 }
 
 impl Default for Options {
@@ -23,6 +26,7 @@ impl Default for Options {
             instruction_set: None,
             optimize: true,
             disabled_rewrites: Vec::new(),
+            max_memory: None,
         }
     }
 }

@@ -10,6 +10,10 @@ impl Device for Reference {
     fn compile(&self, graph: &Graph, _: &Memo) -> Result<Box<dyn Executable>> {
         Ok(Box::new(Interpreted(graph.clone())))
     }
+
+    fn estimate(&self, graph: &Graph) -> Result<Footprint> {
+        Ok(Interpreted(graph.clone()).footprint())
+    }
 }
 
 struct Interpreted(Graph);
@@ -26,6 +30,7 @@ impl Executable for Interpreted {
         outputs: &mut [Tensor],
         _: &mut [u8],
         _observer: Option<&mut dyn Observer>,
+        _check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<(), RunError> {
         for (output, result) in outputs.iter_mut().zip(ingot_reference::run(&self.0, inputs)?) {
             *output = result;

@@ -1,31 +1,49 @@
 //! The operator table. Each family of operators has a file that holds its rows and their lowerings.
 
 mod activation;
+mod arrays;
+mod attention;
+mod cast;
 mod compose;
 mod conv;
+mod determinant;
 mod einsum;
 mod generate;
+mod host;
 mod index;
 mod logic;
+mod loss;
 #[cfg(test)]
 mod manual;
 mod math;
 mod matrix;
+mod microsoft;
 mod movement;
 mod node;
 mod norm;
 mod pool;
+mod quantize;
+mod random;
+pub mod recurrent;
 mod reduce;
 mod resize;
+pub mod scan;
+mod selection;
+mod sequence;
 mod shape;
+mod signal;
+mod strings;
+mod vision;
 mod window;
 
 use std::sync::LazyLock;
 
 pub use compose::Compose;
+pub use host::{Call, Host};
 use ingot_graph::{Error, Graph, Result, Value};
 use ingot_tensor::DType;
-pub use node::Node;
+pub use node::{Node, sizes};
+pub use recurrent::Cell;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -37,6 +55,7 @@ const ANY: usize = usize::MAX;
 
 const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic", math::OPERATORS),
+    ("Conversion", cast::OPERATORS),
     ("Logic and comparison", logic::OPERATORS),
     ("Activations", activation::OPERATORS),
     ("Reductions", reduce::OPERATORS),
@@ -49,11 +68,23 @@ const FAMILIES: &[(&str, &[Operator])] = &[
     ("Data movement", movement::OPERATORS),
     ("Indexing", index::OPERATORS),
     ("Generated tensors", generate::OPERATORS),
-    ("Control flow", &[row("If", 1, Lowering::If).with("else_branch then_branch").decided_by(&[0])]),
+    ("Attention", attention::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
+    ("Quantisation", quantize::OPERATORS),
+    ("Vision", vision::OPERATORS),
+    ("Signals", signal::OPERATORS),
+    ("Losses", loss::OPERATORS),
+    ("Selection", selection::OPERATORS),
+    ("Random numbers", random::OPERATORS),
+    ("Strings", strings::OPERATORS),
+    ("Sequences and optionals", sequence::OPERATORS),
+    ("Domain com.microsoft", microsoft::OPERATORS),
+    ("Control flow", scan::OPERATORS),
 ];
 
-/// A row of the table: an operator of the default domain.
+/// A row of the table: an operator.
 pub struct Operator {
+    /// Its name, after that of its domain unless that is the default one: `com.microsoft.Gelu`.
     pub name: &'static str,
     /// The most inputs that it takes.
     pub inputs: usize,
@@ -65,24 +96,48 @@ pub struct Operator {
     /// The first opset that the lowering is right for.
     pub since: i64,
     widened: bool,
+    /// Takes over from the lowering when an input is not a tensor of numbers, or when the test holds.
+    pub on_host: Option<(HostTest, Host)>,
+    /// A host function that is never folded, even when all of its inputs are constant.
+    pub random: bool,
     /// What is refused, for the manual.
     #[cfg_attr(not(test), expect(dead_code))]
     refused: &'static str,
 }
+
+/// Whether a node needs the host although all of its inputs are tensors of numbers.
+pub type HostTest = fn(&Graph, &Node) -> Result<bool>;
 
 /// How an operator becomes core nodes.
 #[derive(Clone, Copy)]
 pub enum Lowering {
     One(fn(&mut Graph, &Node) -> Result<Value>),
     Many(fn(&mut Graph, &Node) -> Result<Vec<Value>>),
+    /// It ends a segment, and runs on the values that the segment computed.
+    Host(Host),
     /// It is resolved when the model loads.
     Constant,
-    /// It is laid out as jumps when the model loads.
+    /// It is laid out as jumps when the model loads, and so are the rest.
     If,
+    Loop,
+    Scan,
+    Map,
+    Recurrent(Cell),
 }
 
 const fn row(name: &'static str, inputs: usize, lowering: Lowering) -> Operator {
-    Operator { name, inputs, lowering, attributes: "", deciding: &[], since: 1, widened: false, refused: "" }
+    Operator {
+        name,
+        inputs,
+        lowering,
+        attributes: "",
+        deciding: &[],
+        since: 1,
+        widened: false,
+        on_host: None,
+        random: false,
+        refused: "",
+    }
 }
 
 /// A row for an operator with one output.
@@ -90,7 +145,27 @@ const fn op(name: &'static str, inputs: usize, lower: fn(&mut Graph, &Node) -> R
     row(name, inputs, Lowering::One(lower))
 }
 
+/// A row for an operator that runs on the host.
+const fn host(name: &'static str, inputs: usize, run: Host) -> Operator {
+    row(name, inputs, Lowering::Host(run))
+}
+
 impl Operator {
+    /// It runs each time that the model reaches it.
+    const fn random(self) -> Self {
+        Self { random: true, ..self }
+    }
+
+    /// It runs on the host when an input is not a tensor of numbers, as `Equal` does for strings.
+    const fn or_on_host(self, run: Host) -> Self {
+        self.on_host_if(|_, _| Ok(false), run)
+    }
+
+    /// As [`Self::or_on_host`], and also when `test` holds, as for a `Cast` to strings.
+    const fn on_host_if(self, test: HostTest, run: Host) -> Self {
+        Self { on_host: Some((test, run)), ..self }
+    }
+
     const fn with(self, attributes: &'static str) -> Self {
         Self { attributes, ..self }
     }
@@ -133,7 +208,7 @@ impl Operator {
             return match self.lowering {
                 Lowering::One(lower) => Ok(smallvec![lower(g, &node)?]),
                 Lowering::Many(lower) => Ok(lower(g, &node)?.into()),
-                Lowering::Constant | Lowering::If => Err(Error::Internal("it was not resolved".into())),
+                _ => Err(Error::Internal("it was not resolved".into())),
             };
         };
         let mut inputs = node.inputs.to_vec();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ingot_graph::{Axes, Constant, Error, Result, Value, ensure};
+use ingot_graph::{Axes, Constant, Error, Result, Strings, Value, ensure};
 use ingot_tensor::{DType, Shape, Tensor};
 use smallvec::SmallVec;
 
@@ -52,6 +52,8 @@ attribute_types! {
     &'a [i64], "a list of integers", Attribute::Ints(values) => Some(values);
     &'a [f32], "a list of floats", Attribute::Floats(values) => Some(values);
     &'a str, "a string", Attribute::Text(text) => Some(text);
+    &'a [String], "a list of strings", Attribute::Texts(texts) => Some(texts);
+    &'a Strings, "a tensor of strings", Attribute::Strings(strings) => Some(strings);
     &'a Constant, "a tensor", Attribute::Tensor(constant) => Some(constant);
 }
 
@@ -145,7 +147,7 @@ impl<'a> Node<'a> {
     }
 }
 
-fn missing(index: usize) -> Error {
+pub fn missing(index: usize) -> Error {
     Error::Invalid(format!("input {index} is missing"))
 }
 

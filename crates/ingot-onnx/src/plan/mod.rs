@@ -4,13 +4,18 @@
 //! nested, is then just the index of a step.
 
 mod attributes;
+mod control;
+mod functions;
+mod liveness;
 mod order;
 mod resolve;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use attributes::{Attribute, Attributes};
-use ingot_graph::{Constant, Error, Result, SourceId, SourceNode, ValueInfo};
+use ingot_graph::{Constant, Datum, Error, Result, SourceId, SourceNode, ValueInfo};
+use ingot_tensor::TensorType;
 use smallvec::SmallVec;
 
 use crate::ops::Operator;
@@ -42,9 +47,28 @@ pub struct Plan {
 
 #[derive(Default)]
 struct SlotInfo {
-    constant: Option<Constant>,
+    constant: Option<Known>,
+    /// The step after the first that writes it, or 0 if none does.
+    born: usize,
     /// The last step that reads it. The results are read after all steps.
     last_read: Option<usize>,
+}
+
+/// A value that needs no run.
+#[derive(Clone, Hash)]
+pub enum Known {
+    Tensor(Constant),
+    /// Anything but a tensor of numbers.
+    Other(Datum),
+}
+
+impl From<Datum> for Known {
+    fn from(datum: Datum) -> Self {
+        match datum {
+            Datum::Tensor(tensor) => Self::Tensor(Constant::literal(tensor)),
+            other => Self::Other(other),
+        }
+    }
 }
 
 pub struct Step {
@@ -61,6 +85,28 @@ pub enum Action {
     SkipUnless(usize),
     /// Ends a subgraph: hands each input to its output, then skips so many steps.
     Leave(usize),
+    /// Starts a loop: `limit, (nothing), condition, state…` to `counter, go, state…, lists…`.
+    Enter(Arc<Loop>),
+    /// Comes next, with `go, state…, lists…`. Unless `go` is true, it hands the others on and skips the loop.
+    Test(Arc<Loop>),
+    /// Follows the body: `limit, counter, condition, state…, lists…, items…` to the outputs of `Enter`. It goes back
+    /// to the test.
+    Repeat(Arc<Loop>),
+}
+
+/// What the three steps of a loop share.
+pub struct Loop {
+    /// The number of steps in its body.
+    pub body: usize,
+    /// The number of values that pass from one pass to the next.
+    pub state: usize,
+    /// Whether each list of items becomes one tensor in the end, or stays a sequence.
+    pub stacks: bool,
+    /// For each list, the type of that tensor if there are no items.
+    pub empties: Vec<TensorType>,
+    /// The first counter, and `go` as false and as true, in the shapes that the body takes.
+    pub zero: Datum,
+    pub flags: [Datum; 2],
 }
 
 /// Something in the model that Ingot lacks.
@@ -78,13 +124,18 @@ impl Plan {
     }
 
     /// The value of an initializer or a `Constant` node.
-    pub fn constant(&self, slot: Slot) -> Option<&Constant> {
+    pub fn constant(&self, slot: Slot) -> Option<&Known> {
         self.slots[slot.0 as usize].constant.as_ref()
     }
 
-    /// Whether anything from the step at `position` on may read a value.
-    pub fn is_live(&self, slot: Slot, position: usize) -> bool {
-        self.slots[slot.0 as usize].last_read.is_some_and(|last| last >= position)
+    /// Adds a slot.
+    fn slot(&mut self) -> Slot {
+        self.slots.push(SlotInfo::default());
+        Slot(self.slots.len() as u32 - 1)
+    }
+
+    fn slots_for(&mut self, count: usize) -> Vec<Slot> {
+        (0..count).map(|_| self.slot()).collect()
     }
 
     pub fn check_supported(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! No node, however wrong, makes lowering panic or build a graph that fails its verifier.
 
+mod running;
+
 use ingot_graph::Error;
 use ingot_tensor::{Element, TensorType, with_element};
 use proptest::collection::vec;
@@ -107,7 +109,7 @@ fn lower(mut node: NodeProto, operands: Vec<Operand>, opset: i64) -> Result<()> 
             Operand::Stored(tensor) => graph.initializer.push(stored(&name, &tensor)),
             Operand::Fed(ty) => {
                 graph.input.push(declare(&name, code(ty.dtype)));
-                inputs.push(StageInput { ty, value: None });
+                inputs.push(StageInput { ty: Some(ty), value: None });
             }
         }
         node.input.push(name);

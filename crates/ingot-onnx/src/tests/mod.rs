@@ -7,7 +7,7 @@ mod hostile;
 mod segments;
 mod structure;
 
-use ingot_graph::{Carry, Key, Result, SourceModel, StageInput};
+use ingot_graph::{Carry, Datum, Key, Result, SourceModel, StageInput};
 use ingot_tensor::{DType, Tensor};
 use prost::Message;
 
@@ -106,7 +106,7 @@ fn run(model: &Model, inputs: &[Tensor]) -> Result<Run> {
     while let Some(stage) = next {
         let known: Vec<_> = (values.iter().enumerate())
             .map(|(index, value)| StageInput {
-                ty: value.ty().clone(),
+                ty: Some(value.ty().clone()),
                 value: stage.deciding_inputs().contains(&index).then(|| value.view()),
             })
             .collect();
@@ -114,11 +114,23 @@ fn run(model: &Model, inputs: &[Tensor]) -> Result<Run> {
         segment.graph.verify()?;
         let outputs =
             ingot_reference::run(&segment.graph, &values.iter().map(Tensor::view).collect::<Vec<_>>())?;
-        let carried = segment.results.iter().map(|&carry| match carry {
-            Carry::Input(index) => values[index].clone(),
-            Carry::Output(index) => outputs[index].clone(),
-        });
-        values = carried.collect();
+        let mut returned = Vec::new();
+        let find = |carry: &Carry, returned: &[Datum]| match carry {
+            Carry::Input(index) => values[*index].clone().into(),
+            Carry::Output(index) => outputs[*index].clone().into(),
+            Carry::Host(index) => returned[*index].clone(),
+            Carry::Fixed(datum) => datum.clone(),
+        };
+        if let Some(host) = segment.host {
+            let mut arguments: Vec<_> =
+                host.arguments.iter().map(|carry| Some(find(carry.as_ref()?, &[]))).collect();
+            returned = (host.function)(&mut arguments, 0)?;
+        }
+        values = segment
+            .results
+            .iter()
+            .map(|carry| find(carry, &returned).into_tensor())
+            .collect::<Result<_>>()?;
         stages.push(stage.key());
         next = segment.next;
     }

@@ -16,7 +16,7 @@ fn flag(value: bool) -> Tensor {
 }
 
 fn types(tensors: &[Tensor]) -> Vec<StageInput<'static>> {
-    tensors.iter().map(|tensor| StageInput { ty: tensor.ty().clone(), value: None }).collect()
+    tensors.iter().map(|tensor| StageInput { ty: Some(tensor.ty().clone()), value: None }).collect()
 }
 
 #[test]
@@ -40,9 +40,12 @@ fn a_shape_fed_as_an_input_is_handed_on_without_work() {
 #[test]
 fn only_live_values_cross_and_one_break_serves_a_whole_node() {
     let nodes =
-        [node("a = Neg x"), node("b = Add a a"), node("start = Neg shape"), node("y = Slice b start end")];
-    let model = graph(&[X, SHAPE, ("end", DType::I64)], nodes, "y").load().unwrap();
-    let inputs = [floats([3], &[1.0, 2.0, 3.0]), Tensor::vector(&[2i64]), Tensor::vector(&[3i64])];
+        [node("a = Neg x"), node("b = Add a a"), node("pads = Neg shape"), node("y = Pad b pads zero axes")];
+    let model = graph(&[X, SHAPE, ("axes", DType::I64)], nodes, "y")
+        .storing(stored("zero", &Tensor::scalar(0f32)))
+        .load()
+        .unwrap();
+    let inputs = [floats([3], &[1.0, 2.0, 3.0]), Tensor::vector(&[1i64, 0]), Tensor::vector(&[0i64])];
     let first = model.entry().lower(&types(&inputs)).unwrap();
     assert_eq!(first.results, [Carry::Input(2), Carry::Output(0), Carry::Output(1)]);
     assert_eq!(first.next.unwrap().deciding_inputs(), [0, 2]);

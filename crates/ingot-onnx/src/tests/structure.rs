@@ -108,7 +108,7 @@ fn opsets_with_other_meanings_are_refused() {
 #[test]
 fn every_core_node_knows_its_source() {
     let model = from_x([node("a = Neg x"), node("y = Softsign a")]).load().unwrap();
-    let input = StageInput { ty: Tensor::vector(&[1f32]).ty().clone(), value: None };
+    let input = StageInput { ty: Some(Tensor::vector(&[1f32]).ty().clone()), value: None };
     let graph = model.entry().lower(&[input]).unwrap().graph;
     let mut names: Vec<_> =
         graph.nodes().skip(1).map(|(_, node)| model.node(node.origin.sources()[0]).name).collect();
