@@ -62,22 +62,17 @@ def test_quantised_convolutions_are_exact():
 
 
 @pytest.mark.parametrize(
-    ("name", "size"),
-    {
-        "q4_0": 18,
-        "q4_1": 20,
-        "q5_0": 22,
-        "q5_1": 24,
-        "q8_0": 34,
-        "q8_1": 36,
-        "iq4_nl": 18,
-        "mxfp4": 17,
-    }.items(),
+    ("name", "block", "size"),
+    [
+        *[("q4_0", 32, 18), ("q4_1", 32, 20), ("q5_0", 32, 22), ("q5_1", 32, 24), ("q8_0", 32, 34)],
+        *[("q8_1", 32, 36), ("iq4_nl", 32, 18), ("mxfp4", 32, 17), ("q2_k", 256, 84), ("q3_k", 256, 110)],
+        *[("q4_k", 256, 144), ("q5_k", 256, 176), ("q6_k", 256, 210)],
+    ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_gguf_blocks_are_decoded(name, size):
-    x = codes(u8, 6 * size)
-    assert_as_defined(*one_node("DequantizePacked", [x], opset=29, format=f"gguf:{name}", shape=[3, 64]))
+def test_gguf_blocks_are_decoded(name, block, size):
+    attributes = {"format": f"gguf:{name}", "shape": [3, 2 * block]}
+    assert_as_defined(*one_node("DequantizePacked", [codes(u8, 6 * size)], opset=29, **attributes))
 
 
 @pytest.mark.parametrize("storage", [u8, np.uint32])

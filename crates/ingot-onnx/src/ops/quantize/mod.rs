@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     op("DequantizeLinear", 3, dequantize_linear).with("axis block_size output_dtype"),
     op("DequantizePacked", 1, gguf::dequantize_packed)
         .with("format output_dtype shape")
-        .refusing("formats other than q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, iq4_nl and mxfp4"),
+        .refusing("q1_0, q2_0, q8_k, nvfp4, the tq formats, and the iq formats but iq4_nl"),
     row(
         "DynamicQuantizeLinear",
         1,
