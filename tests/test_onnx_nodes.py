@@ -9,11 +9,16 @@ import ingot
 import node_cases
 from conformance import DEVICES, assert_close
 from node_cases import as_python
-from node_exceptions import DISPUTED, REFUSED
+from node_exceptions import DISPUTED, DISPUTED_ON_REFERENCE, REFUSED, UNSEEDED
 
 CASES = {case.name: case for case in node_cases.load()}
-REFUSED_NAMES = [name for names in REFUSED.values() for name in names]
-DISPUTED_NAMES = [name for names in DISPUTED.values() for name in names]
+
+# Lower this as cases leave the lists. It must never rise.
+EXCEPTIONS = 53
+
+
+def listed(*lists) -> list[str]:
+    return [name for reasons in lists for names in reasons.values() for name in names]
 
 
 def compare(actual, expected, case) -> None:
@@ -29,29 +34,39 @@ def compare(actual, expected, case) -> None:
         assert_close(actual, expected, rtol, case.atol)
 
 
-def check(case, device) -> None:
+def results(case, device):
+    """For each of the case's sets of data, the outputs that Ingot gives and those that are expected."""
     session = ingot.InferenceSession(case.model.SerializeToString(), device=device)
     names = [info.name for info in session.get_inputs()]
     assert case.data_sets
     for inputs, outputs in case.data_sets:
         feeds = dict(zip(names, map(as_python, inputs), strict=True))
-        compare(session.run(None, feeds), [as_python(output) for output in outputs], case)
+        yield session.run(None, feeds), [as_python(output) for output in outputs]
+
+
+def check(case, device) -> None:
+    for actual, expected in results(case, device):
+        compare(actual, expected, case)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, device):
-    if name in REFUSED_NAMES:
+    case = CASES[name]
+    if name in listed(REFUSED):
         with pytest.raises(ingot.Error, match=r"(does not|is not) support"):
-            check(CASES[name], device)
-    elif name in DISPUTED_NAMES:
+            check(case, device)
+    elif name in listed(DISPUTED) or (device == "reference" and name in listed(DISPUTED_ON_REFERENCE)):
         with pytest.raises(AssertionError, match="Mismatched elements"):
-            check(CASES[name], device)
+            check(case, device)
+    elif name in listed(UNSEEDED):
+        for [actual], [expected] in results(case, device):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     else:
-        check(CASES[name], device)
+        check(case, device)
 
 
-def test_the_exceptions_are_few_and_name_cases():
-    listed = REFUSED_NAMES + DISPUTED_NAMES
-    assert sorted(listed) == sorted(CASES.keys() & listed)
-    assert len(listed) <= 0.04 * len(CASES)
+def test_the_exceptions_name_cases_and_do_not_grow():
+    names = listed(REFUSED, DISPUTED, DISPUTED_ON_REFERENCE, UNSEEDED)
+    assert sorted(names) == sorted(CASES.keys() & names)
+    assert len(names) == EXCEPTIONS <= 0.04 * len(CASES)
