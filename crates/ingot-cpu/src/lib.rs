@@ -46,7 +46,7 @@ impl Cpu {
 impl Device for Cpu {
     fn compile(&self, graph: &Graph, memo: &Memo) -> Result<Box<dyn Executable>> {
         let (program, derivations) = schedule::schedule(graph, *self)?;
-        let (constants, derived_bytes) = derive::derive(&derivations, memo, self.threads)?;
+        let (constants, derived_bytes) = derive::derive(&derivations, memo, *self)?;
         Ok(Box::new(executable::CpuProgram::new(*self, graph, program, constants, derived_bytes)))
     }
 

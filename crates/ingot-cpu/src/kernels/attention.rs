@@ -66,8 +66,8 @@ impl Attention {
         unsafe {
             for block in 0..blocks {
                 let panels = part(self.keys.count(), blocks, block);
-                let (first, last) = (self.keys.get(panels.start).column, self.keys.get(panels.end - 1));
-                let len = last.column + last.columns - first;
+                let columns = self.keys.columns_of(panels.clone());
+                let (first, len) = (columns.start, columns.len());
 
                 let rows =
                     Rows { table: &tile.queries[..tile.count], count: tile.count, span: 0..self.keys.depth };

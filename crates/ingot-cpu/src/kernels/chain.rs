@@ -3,6 +3,7 @@
 
 use fearless_simd::prelude::*;
 use ingot_graph::{BinaryOp, Result, UnaryOp};
+use ingot_program::Operand;
 
 use super::math;
 use crate::call::{Array, Block, Call, Kernel, matrices};
@@ -22,6 +23,34 @@ pub(crate) enum Link {
 
 /// Steps whose operands have the shape of the command's result, and a column stride of 0 or 1.
 pub(crate) type Chain = Vec<Link>;
+
+/// A chain after a convolution or a product, whose usual first links such a kernel applies in its registers.
+pub(crate) struct Tail {
+    /// The operand to add first, whose elements are adjacent.
+    pub(crate) residual: Option<usize>,
+    /// The bounds to apply next.
+    pub(crate) clamp: Option<[f32; 2]>,
+    /// Those two as links, and the links that follow.
+    pub(crate) leading: Chain,
+    pub(crate) rest: Chain,
+}
+
+impl Tail {
+    pub(crate) fn new(mut chain: Chain, reads: &[Operand]) -> Self {
+        let residual = match chain.first() {
+            Some(&Link::Binary(BinaryOp::Add, operand)) if reads[operand].layout.strides[1] == 1 => {
+                Some(operand)
+            }
+            _ => None,
+        };
+        let clamp = match chain.get(usize::from(residual.is_some())) {
+            Some(Link::Unary(UnaryOp::Clamp(low, high))) => Some([low.0, high.0]),
+            _ => None,
+        };
+        let rest = chain.split_off(usize::from(residual.is_some()) + usize::from(clamp.is_some()));
+        Self { residual, clamp, leading: chain, rest }
+    }
+}
 
 /// A part of one of the matrices of a command's result.
 #[derive(Clone, Copy, Debug)]

@@ -11,3 +11,4 @@ pub(crate) mod reduce;
 pub(crate) mod resample;
 pub(crate) mod rowwise;
 pub(crate) mod scalar;
+pub(crate) mod winograd;

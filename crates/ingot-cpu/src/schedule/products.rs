@@ -8,9 +8,10 @@ use super::movement::{matrix_shape, rows_of};
 use super::{Scheduler, inverse};
 use crate::derive::Derivation;
 use crate::kernels::attention::Attention;
-use crate::kernels::chain::Chain;
+use crate::kernels::chain::{Chain, Tail};
 use crate::kernels::depthwise::Depthwise;
 use crate::kernels::gemm::{Gemm, Left, MAX_AXES, Pack, Panels, Windows};
+use crate::kernels::winograd::{TileSize, Winograd};
 
 /// With fewer channels, a tap is too short a run: padding is written out, so that a row of taps becomes one.
 const NARROW_CHANNELS: usize = 16;
@@ -131,6 +132,8 @@ impl Scheduler<'_> {
         let depthwise = groups == graph.shape(x)[rank - 1] && groups == shape[rank - 1];
         if depthwise && groups >= self.cpu.level.registers().lanes && matches!(window.len(), 1 | 2) {
             self.depthwise(value, window)?;
+        } else if groups == 1 && self.winograd(value, window)? {
+            return Ok(true);
         } else if window.len() <= MAX_AXES {
             let weights = self.weights(filters);
             let product = self.windows(x, weights, window, groups, shape)?;
@@ -176,6 +179,35 @@ impl Scheduler<'_> {
             panels,
             reads,
         })
+    }
+
+    fn winograd(&mut self, value: Value, window: &[WindowAxis]) -> Result<bool> {
+        let (graph, node) = (self.graph, &self.graph[value]);
+        let (x, filters, registers) =
+            (node.operands[0], graph.as_constant(node.operands[1]), self.cpu.level.registers());
+        let (&[vertical, horizontal], &[batch, height, width, outputs], Some(filters)) =
+            (window, &node.ty.shape[..], filters)
+        else {
+            return Ok(false);
+        };
+        let inputs = graph.shape(x)[3];
+        let fits = window.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1));
+        let size =
+            TileSize::choose([batch, height, width], inputs, outputs.next_multiple_of(registers.lanes));
+        let Some(size) = size.filter(|_| fits && inputs >= registers.lanes) else { return Ok(false) };
+
+        let panels = Panels { depth: inputs, columns: outputs, registers };
+        let taps = Layout::dense(&[outputs, 9, inputs]).permute(&[1, 2, 0]);
+        let ty = TensorType::new(DType::F32, [size.points(), panels.len()]);
+        let weights = self.derived(Derivation::Winograd(filters.clone(), taps, panels, size), &ty);
+        let bias = self.bias(value).map_or_else(|| self.zeros(&[outputs]), Ok)?;
+        let mut reads = vec![self.rows(x, graph.shape(x)), weights, bias, self.zeros(&[inputs])?];
+        let mut chain = Chain::new();
+        let write = self.fuse(value, &matrix_shape(&node.ty.shape), &mut chain, &mut reads);
+        let (window, tail) = ([vertical, horizontal], Tail::new(chain, &reads));
+        let kernel = Winograd::new(size, window, [batch, height, width], panels, tail, self.cpu.threads);
+        self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
+        Ok(true)
     }
 
     fn depthwise(&mut self, value: Value, window: &[WindowAxis]) -> Result<()> {

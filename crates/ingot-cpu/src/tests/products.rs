@@ -52,7 +52,23 @@ proptest! {
         let (mut case, window, operands) = convolution(&axes, sizes.into(), flags);
         let y = case.apply(Op::Conv { window, groups: sizes.1 }, &operands);
         let y = case.tail(y, tail);
-        case.check(y, &["conv"]);
+        case.check(y, &["conv", "winograd"]);
+    }
+
+    #[test]
+    fn winograd(
+        (batch, height, width) in (1..3usize, 8..18usize, 8..18usize),
+        (inputs, outputs) in (48..70usize, 48..70usize),
+        pads in [[0..3usize, 1..3usize], [1..3usize, 0..3usize]],
+        biased: bool,
+        tail in 0..6usize,
+    ) {
+        let [vertical, horizontal] = pads.map(|pad| WindowAxis { kernel: 3, pad, ..WindowAxis::POINT });
+        let axes = [(vertical, height + 1), (horizontal, width + 1)];
+        let (mut case, window, operands) = convolution(&axes, [batch, 1, inputs, outputs], [true, biased, true]);
+        let y = case.apply(Op::Conv { window, groups: 1 }, &operands);
+        let y = case.tail(y, tail);
+        case.check(y, &["winograd"]);
     }
 
     #[test]
@@ -124,15 +140,17 @@ fn conv_in_three_dimensions() {
 
 #[test]
 fn a_nan_spoils_only_the_windows_that_hold_it() {
-    for (groups, kernel) in [(1, "conv"), (32, "depthwise")] {
+    // The last two take large tiles and small ones.
+    let kinds =
+        [(19, 3, 1, "conv"), (19, 32, 32, "depthwise"), (19, 67, 1, "winograd"), (6, 67, 1, "winograd")];
+    for (side, channels, groups, kernel) in kinds {
         let mut case = Case::default();
-        let mut x = random_tensor(0, &[1, 17, 19, 32]);
-        x.as_mut_slice().unwrap()[(6 * 19 + 9) * 32 + 5] = f32::NAN;
-        x.as_mut_slice().unwrap()[7] = f32::INFINITY;
-        let operands = [case.feed(x), case.operand(&[32, 3, 3, 32 / groups], true)];
+        let mut x = random_tensor(0, &[2, side, side, channels]);
+        x.as_mut_slice().unwrap()[(4 * side + 5) * channels + 2] = f32::NAN;
+        x.as_mut_slice().unwrap()[3] = f32::INFINITY;
+        let operands = [case.feed(x), case.operand(&[channels, 3, 3, channels / groups], true)];
         let window = [WindowAxis { kernel: 3, pad: [1, 1], ..WindowAxis::POINT }; 2].into();
         let y = case.apply(Op::Conv { window, groups }, &operands);
-        let y = case.tail(y, 1);
         case.check(y, &[kernel]);
     }
 }

@@ -11,16 +11,16 @@ mod windows;
 use std::ops::Range;
 
 use blocking::Blocking;
-use ingot_graph::{BinaryOp, Result, UnaryOp};
+use ingot_graph::Result;
 use ingot_program::Operand;
 use ingot_tensor::ALIGNMENT;
 pub(crate) use panels::{Pack, Panel, Panels};
 use strip::{Epilogue, Rows, Start, Strip};
 pub(crate) use windows::{MAX_AXES, Windows};
 
-use super::chain::{self, Chain, Link, Patch};
+use super::chain::{self, Chain, Patch, Tail};
 use super::copy::copy_block;
-use crate::call::{Block, Call, Kernel};
+use crate::call::{Array, Block, Call, Kernel};
 
 /// The operands that every [`Gemm`] has. Those of its tail follow.
 const LEFT: usize = 0;
@@ -51,10 +51,7 @@ pub(crate) struct Gemm {
     blocking: Blocking,
     /// The operand that holds one bias for each column of the result.
     bias: Option<usize>,
-    tail: Chain,
-    /// The operand to add and the bounds to apply in registers, which are the first links of the tail.
-    residual: Option<usize>,
-    clamp: Option<[f32; 2]>,
+    tail: Tail,
 }
 
 impl Gemm {
@@ -71,19 +68,9 @@ impl Gemm {
             Left::Matrices => 1,
             Left::Windows { windows, .. } => windows.runs(),
         };
-        let residual = match tail.first() {
-            Some(&Link::Binary(BinaryOp::Add, operand)) if reads[operand].layout.strides[1] == 1 => {
-                Some(operand)
-            }
-            _ => None,
-        };
-        let clamp = match tail.get(usize::from(residual.is_some())) {
-            Some(Link::Unary(UnaryOp::Clamp(low, high))) => Some([low.0, high.0]),
-            _ => None,
-        };
         let products = reads[PACKED].layout.shape.elements() / panels.len();
         let blocking = Blocking::new(products, rows, runs, panels, threads);
-        Self { left, panels, rows, runs, blocking, bias, tail, residual, clamp }
+        Self { left, panels, rows, runs, blocking, bias, tail: Tail::new(tail, reads) }
     }
 
     /// The bytes of a task's table of rows. A strip for the padded last panel follows it.
@@ -121,13 +108,11 @@ impl Gemm {
         let table = unsafe { std::slice::from_raw_parts_mut(scratch.cast(), self.runs * count) };
         let [row, column] = self.locate(call, product, rows, table);
         let packed = call.read::<f32>(PACKED).matrix(product).start;
-        let corner = |array: crate::call::Array<'_>| array.matrix(0).at(row, column);
+        let corner = |array: Array<'_>| array.matrix(0).at(row, column);
         let result = corner(call.write());
-        let residual = self.residual.map(|operand| corner(call.read(operand)));
+        let residual = self.tail.residual.map(|operand| corner(call.read(operand)));
         let bias = self.bias.map(|operand| call.read::<f32>(operand).start().wrapping_add(column));
         let spare = scratch.wrapping_add(self.table_room()).cast::<f32>();
-        let (fused, tail) =
-            self.tail.split_at(usize::from(self.residual.is_some()) + usize::from(self.clamp.is_some()));
         // The columns up to here have been through the tail.
         let mut finished = self.panels.get(panels.start).column;
 
@@ -182,15 +167,15 @@ impl Gemm {
                         strip.result = Block::rows(spare.add(panel.width), panel.width);
                     } else if last {
                         let residual = residual.map(|residual| residual.at(0, panel.column));
-                        strip.epilogue = Epilogue { residual, clamp: self.clamp };
+                        strip.epilogue = Epilogue { residual, clamp: self.tail.clamp };
                     }
                     strip.multiply(call.level());
                     if last && panel.columns < panel.width {
                         copy_block(strip.result, result.at(0, panel.column), count, panel.columns);
-                        chain::finish(call, fused, patch(panel.column..end));
+                        chain::finish(call, &self.tail.leading, patch(panel.column..end));
                     }
                     if last && (index + 1 == panels.end || (end - finished) * count >= TAIL_ELEMENTS) {
-                        chain::finish(call, tail, patch(finished..end));
+                        chain::finish(call, &self.tail.rest, patch(finished..end));
                         finished = end;
                     }
                 }

@@ -71,6 +71,12 @@ impl Panels {
         Panel { column, columns: width.min(self.columns - column), width, offset: column * self.depth }
     }
 
+    /// The matrix's columns in some of the panels.
+    pub(crate) fn columns_of(self, panels: Range<usize>) -> Range<usize> {
+        let last = self.get(panels.end - 1);
+        self.get(panels.start).column..last.column + last.columns
+    }
+
     /// Packs some of the panels of `matrix`.
     ///
     /// # Safety

@@ -1,0 +1,342 @@
+//! 3×3 convolution by Winograd's method, which needs as little as a quarter of the multiplications.
+//!
+//! A task transforms a block of tiles, multiplies each of their points by that point's weights, and transforms the
+//! sums back, all within one core's caches.
+
+mod tile;
+mod transform;
+
+use std::ops::Range;
+
+use ingot_graph::{Result, WindowAxis};
+use tile::{Pixels, Target};
+use transform::{Filter, Four, MAX_SIDE, Two};
+
+use super::chain::{self, Patch, Tail};
+use super::gemm::Panels;
+use super::gemm::strip::{Epilogue, MAX_TILE_ROWS, Rows, Start, Strip};
+use crate::call::{Array, Block, Call, Kernel, part};
+use crate::isa::{Isa, Level, dispatch};
+
+/// The operands: `[batch, height, width, channels]` with adjacent channels, the packed weights of each point, the
+/// bias, and a pixel of zeros. Those of the tail follow.
+const IMAGE: usize = 0;
+const WEIGHTS: usize = 1;
+const BIAS: usize = 2;
+const ZEROS: usize = 3;
+
+/// The most tiles in a task, and the transformed inputs that it should stay under to fit the second cache.
+const MAX_TILES: usize = 6 * MAX_TILE_ROWS;
+const INPUT_ELEMENTS: usize = 56 << 10;
+/// With fewer tiles, a task would wait for its weights.
+const MIN_TILES: usize = 3 * MAX_TILE_ROWS;
+/// The output channels whose sums are gathered before they are transformed.
+const BAND: usize = 32;
+/// Added to the distance between points, which would otherwise share one set of the cache.
+const SKEW: usize = 16;
+
+/// The side of a tile of results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TileSize {
+    Two = 2,
+    Four = 4,
+}
+
+impl TileSize {
+    /// The size that suits a result of this batch, height and width, if either clearly beats direct convolution.
+    pub(crate) fn choose([batch, height, width]: [usize; 3], inputs: usize, outputs: usize) -> Option<Self> {
+        // Fetching a weight from memory and transforming an element each take about this many multiply-adds' time.
+        const FETCH: f64 = 11.0;
+        const TRANSFORM: f64 = 12.0;
+        let (inputs, outputs) = (inputs as f64, outputs as f64);
+        let direct = 9.0 * inputs * outputs * FETCH.max((batch * height * width) as f64);
+        let cost = |size: Self| {
+            let tiles = (batch * height.div_ceil(size as usize) * width.div_ceil(size as usize)) as f64;
+            size.points() as f64
+                * (inputs * outputs * tiles.max(FETCH) + TRANSFORM * tiles * (inputs + outputs))
+        };
+        // Larger weights must earn their memory.
+        let best = if cost(Self::Four) < 0.8 * cost(Self::Two) { Self::Four } else { Self::Two };
+        (cost(best) < 0.8 * direct).then_some(best)
+    }
+
+    /// The points of a transformed tile.
+    pub(crate) fn points(self) -> usize {
+        (self as usize + 2).pow(2)
+    }
+
+    /// Transforms nine matrices of taps, one after another, into a matrix of the same layout for each point.
+    pub(crate) fn transform_weights(self, level: Level, taps: &[f32], points: &mut [f32]) {
+        assert_eq!(taps.len() * self.points(), points.len() * 9);
+        match self {
+            Self::Two => dispatch!(level, isa => transform_weights::<_, Two>(isa, taps, points)),
+            Self::Four => dispatch!(level, isa => transform_weights::<_, Four>(isa, taps, points)),
+        }
+    }
+}
+
+#[inline(always)]
+fn transform_weights<I: Isa, F: Filter>(_: I, taps: &[f32], points: &mut [f32]) {
+    const CHUNK: usize = 512;
+    let len = taps.len() / 9;
+    let combine = |to: &mut [f32], [a, b, c]: [f32; 3], from: [&[f32]; 3]| {
+        for (to, ((x, y), z)) in to.iter_mut().zip(from[0].iter().zip(from[1]).zip(from[2])) {
+            *to = (a * x + c * z) + b * y;
+        }
+    };
+    for start in (0..len).step_by(CHUNK) {
+        let tap = |y: usize, x: usize| &taps[(3 * y + x) * len..][start..len];
+        for (y, &down) in F::WEIGHTS.iter().enumerate() {
+            let mut line = [[0.0; CHUNK]; 3];
+            for (x, column) in line.iter_mut().enumerate() {
+                combine(column, down, [tap(0, x), tap(1, x), tap(2, x)]);
+            }
+            for (x, &across) in F::WEIGHTS.iter().enumerate() {
+                combine(
+                    &mut points[(y * F::SIDE + x) * len..][start..len],
+                    across,
+                    [&line[0], &line[1], &line[2]],
+                );
+            }
+        }
+    }
+}
+
+/// Convolves an image into a matrix of pixels and channels.
+pub(crate) struct Winograd {
+    size: TileSize,
+    window: [WindowAxis; 2],
+    /// The result's height and width, in pixels and in tiles.
+    pixels: [usize; 2],
+    grid: [usize; 2],
+    tiles: usize,
+    panels: Panels,
+    tile_blocks: usize,
+    panel_blocks: usize,
+    tail: Tail,
+}
+
+impl Winograd {
+    pub(crate) fn new(
+        size: TileSize,
+        window: [WindowAxis; 2],
+        [batch, height, width]: [usize; 3],
+        panels: Panels,
+        tail: Tail,
+        threads: usize,
+    ) -> Self {
+        let grid = [height, width].map(|len| len.div_ceil(size as usize));
+        let tiles = batch * grid[0] * grid[1];
+        let most = (INPUT_ELEMENTS / (size.points() * panels.depth)).clamp(MIN_TILES * 3 / 2, MAX_TILES);
+        let (mut tile_blocks, mut panel_blocks) = (tiles.div_ceil(most), 1);
+        if tiles >= threads * MIN_TILES {
+            tile_blocks = tile_blocks.next_multiple_of(threads);
+        } else {
+            // Each block of panels transforms the inputs anew.
+            panel_blocks = threads.div_ceil(tile_blocks).min(panels.count());
+        }
+        Self { size, window, pixels: [height, width], grid, tiles, panels, tile_blocks, panel_blocks, tail }
+    }
+
+    /// The elements in one tile's row of sums.
+    fn band_width(&self) -> usize {
+        BAND.max(self.panels.width()) - self.panels.width() + self.panels.max_width()
+    }
+
+    /// The distances between the points of the transformed inputs, and of the sums.
+    fn point_strides(&self) -> [usize; 2] {
+        let tiles = self.tiles.div_ceil(self.tile_blocks);
+        [self.panels.depth, self.band_width()].map(|row| (tiles * row).next_multiple_of(2 * SKEW) + SKEW)
+    }
+
+    /// A tile's image, and the line and column of its first result.
+    fn locate(&self, tile: usize) -> [usize; 3] {
+        let (line, x) = (tile / self.grid[1], tile % self.grid[1]);
+        [line / self.grid[0], line % self.grid[0] * self.size as usize, x * self.size as usize]
+    }
+
+    #[inline(always)]
+    fn pixels<F: Filter>(&self, image: Array<'_>, zeros: *const f32, [batch, y, x]: [usize; 3]) -> Pixels {
+        let (shape, strides) = (&image.layout.shape[..], &image.layout.strides[..]);
+        let start = image.start().wrapping_offset(batch as isize * strides[0]);
+        let mut pixels = [[zeros; MAX_SIDE]; MAX_SIDE];
+        for (down, line) in pixels[..F::SIDE].iter_mut().enumerate() {
+            let Some(y) = self.window[0].position(y, down, shape[1]) else { continue };
+            for (across, pixel) in line[..F::SIDE].iter_mut().enumerate() {
+                if let Some(x) = self.window[1].position(x, across, shape[2]) {
+                    *pixel = start.wrapping_offset(y as isize * strides[1] + x as isize * strides[2]);
+                }
+            }
+        }
+        pixels
+    }
+
+    unsafe fn task<F: Filter>(
+        &self,
+        call: &Call<'_>,
+        tiles: Range<usize>,
+        panels: Range<usize>,
+        scratch: *mut f32,
+    ) {
+        let (points, depth, count) = (self.size.points(), self.panels.depth, tiles.len());
+        let [input_stride, sum_stride] = self.point_strides();
+        let inputs = Block::rows(scratch, input_stride);
+        let sums = Block::rows(inputs.row(points), sum_stride);
+        let (image, zeros) = (call.read(IMAGE), call.read::<f32>(ZEROS).start());
+        let weights = Block::rows(call.read(WEIGHTS).start(), self.panels.len());
+        let band_panels = (BAND / self.panels.width()).max(1);
+        // SAFETY: tiles and panels lie in the operands, and the scratch has room for the points of both kinds.
+        unsafe {
+            dispatch!(call.level(), isa => for (index, tile) in tiles.clone().enumerate() {
+                let pixels = self.pixels::<F>(image, zeros, self.locate(tile));
+                tile::transform_input::<_, F>(isa, &pixels, depth, inputs.at(0, index * depth));
+            });
+            for first in panels.clone().step_by(band_panels) {
+                let band = first..panels.end.min(first + band_panels);
+                let column = self.panels.get(first).column;
+                for point in 0..points {
+                    let table: [_; MAX_TILES] =
+                        std::array::from_fn(|tile| inputs.at(point, tile * depth).start.cast_const());
+                    let rows = Rows { table: &table[..count], count, span: 0..depth };
+                    for index in band.clone() {
+                        let (next_point, next) = match index + 1 {
+                            next if next < band.end => (point, next),
+                            _ if point + 1 < points => (point + 1, first),
+                            next => (0, if next < panels.end { next } else { panels.start }),
+                        };
+                        let panel = self.panels.get(index);
+                        let strip = Strip {
+                            rows: &rows,
+                            panel: weights.at(point, panel.offset).start,
+                            width: panel.width,
+                            start: Start::Zero,
+                            epilogue: Epilogue::default(),
+                            result: Block::rows(
+                                sums.at(point, panel.column - column).start,
+                                self.band_width(),
+                            ),
+                            upcoming: weights.at(next_point, self.panels.get(next).offset).start,
+                        };
+                        strip.multiply(call.level());
+                    }
+                }
+                dispatch!(call.level(), isa => for (index, tile) in tiles.clone().enumerate() {
+                    self.conclude::<_, F>(isa, call, tile, band.clone(), sums.at(0, index * self.band_width()));
+                });
+            }
+            self.finish(call, tiles, self.panels.columns_of(panels));
+        }
+    }
+
+    /// Turns one tile's sums for a band of panels into results.
+    #[inline(always)]
+    unsafe fn conclude<I: Isa, F: Filter>(
+        &self,
+        isa: I,
+        call: &Call<'_>,
+        tile: usize,
+        band: Range<usize>,
+        sums: Block,
+    ) {
+        let ([batch, y, x], [height, width]) = (self.locate(tile), self.pixels);
+        let first_pixel = |array: Array<'_>| array.matrix(0).at((batch * height + y) * width + x, 0);
+        let target = Target {
+            result: first_pixel(call.write()),
+            residual: self.tail.residual.map(|operand| first_pixel(call.read(operand))),
+            line: width,
+            size: [height - y, width - x],
+            bias: call.read(BIAS).start(),
+            clamp: self.tail.clamp,
+        };
+        let first = self.panels.get(band.start).column;
+        for panel in band.map(|index| self.panels.get(index)) {
+            for offset in (0..panel.width).step_by(I::LANES) {
+                let (channel, lanes) = (panel.column + offset, I::LANES.min(panel.columns - offset));
+                // SAFETY: the caller's tile and panels lie in the operands, and their sums in the scratch.
+                unsafe {
+                    let (results, finite) = tile::transform_output::<I, F>(isa, sums.at(0, channel - first));
+                    if finite && lanes == I::LANES {
+                        target.store::<I, F>(isa, &results, channel, I::LANES);
+                    } else {
+                        let weights = Block {
+                            start: call.read::<f32>(WEIGHTS).start().add(panel.offset + offset),
+                            row_stride: self.panels.len() as isize,
+                            column_stride: panel.width as isize,
+                        };
+                        let redo = (!finite).then(|| {
+                            (
+                                self.pixels::<F>(call.read(IMAGE), call.read(ZEROS).start(), [batch, y, x]),
+                                weights,
+                            )
+                        });
+                        self.conclude_rarely::<I, F>(isa, &target, results, redo, channel, lanes);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stores a partial vector, or one that must be computed again from these pixels and weights.
+    #[inline(never)]
+    unsafe fn conclude_rarely<I: Isa, F: Filter>(
+        &self,
+        isa: I,
+        target: &Target,
+        mut results: tile::Results<I>,
+        redo: Option<(Pixels, Block)>,
+        channel: usize,
+        lanes: usize,
+    ) {
+        isa.compiled(
+            #[inline(always)]
+            // SAFETY: by the caller's contract.
+            || unsafe {
+                if let Some((pixels, weights)) = redo {
+                    results = tile::convolve_plainly::<I, F>(isa, &pixels, self.panels.depth, weights);
+                }
+                target.store::<I, F>(isa, &results, channel, lanes);
+            },
+        );
+    }
+
+    /// Applies the rest of the tail, to each line of each run of neighbouring tiles.
+    unsafe fn finish(&self, call: &Call<'_>, mut tiles: Range<usize>, columns: Range<usize>) {
+        let ([height, width], side) = (self.pixels, self.size as usize);
+        while !tiles.is_empty() && !self.tail.rest.is_empty() {
+            let [batch, y, x] = self.locate(tiles.start);
+            let run = tiles.len().min(self.grid[1] - x / side);
+            for y in y..height.min(y + side) {
+                let (row, rows) = ((batch * height + y) * width + x, (run * side).min(width - x));
+                let patch = Patch { matrix: 0, row, column: columns.start, rows, columns: columns.len() };
+                // SAFETY: the patch is part of the caller's tiles and columns.
+                unsafe { chain::finish(call, &self.tail.rest, patch) };
+            }
+            tiles.start += run;
+        }
+    }
+}
+
+impl Kernel for Winograd {
+    fn name(&self) -> &'static str {
+        "winograd"
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.size.points() * self.point_strides().iter().sum::<usize>() * size_of::<f32>()
+    }
+
+    unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
+        call.parallel(self.tile_blocks * self.panel_blocks, |task, scratch| {
+            let tiles = part(self.tiles, self.tile_blocks, task % self.tile_blocks);
+            let panels = part(self.panels.count(), self.panel_blocks, task / self.tile_blocks);
+            // SAFETY: the call is this kernel's, and tasks are disjoint.
+            unsafe {
+                match self.size {
+                    TileSize::Two => self.task::<Two>(call, tiles, panels, scratch.cast()),
+                    TileSize::Four => self.task::<Four>(call, tiles, panels, scratch.cast()),
+                }
+            }
+        });
+        Ok(())
+    }
+}
