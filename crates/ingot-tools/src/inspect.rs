@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ingot::{DType, Dim, Error, Model, Options, Result, Session, TensorType, ValueInfo};
+use ingot::{DType, Dim, Error, Form, Model, Options, Result, Session, TensorType, ValueInfo};
 use serde::{Serialize, Serializer};
 
 use crate::data::{Shapes, about, blame_assumed_sizes, element_type};
@@ -31,13 +31,16 @@ pub struct Inspection {
     pub weight_bytes: u64,
     /// The nodes that Ingot cannot run.
     pub unsupported: Vec<Node>,
+    /// Why Ingot cannot run the model, if its nodes, types or opsets show that.
+    pub refusal: Option<String>,
     /// What one run costs, if that is known.
     pub plan: Option<RunPlan>,
     /// Why it is not.
     pub no_plan: Option<String>,
 }
 
-/// An input or output. It serialises as `name`, `dtype` and `shape`, where an open axis is its name or null.
+/// An input or output. It serialises as `name`, `dtype`, `sequence`, `optional` and `shape`, where
+/// an open axis is its name or null.
 #[derive(Clone, Debug)]
 pub struct Declared(pub ValueInfo);
 
@@ -90,6 +93,7 @@ pub fn inspect(model: &Model, options: &Options, shapes: &[String], graph: bool)
         parameters: summary.parameters,
         weight_bytes: summary.weight_bytes,
         unsupported: summary.unsupported.into_iter().map(Node::from).collect(),
+        refusal: model.check_supported().err().map(|error| error.to_string()),
         plan,
         no_plan,
     })
@@ -143,6 +147,10 @@ impl Serialize for Declared {
             name: &'a str,
             dtype: Option<&'static str>,
             shape: Option<Vec<Axis<'a>>>,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            sequence: bool,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            optional: bool,
         }
         #[derive(Serialize)]
         #[serde(untagged)]
@@ -153,8 +161,9 @@ impl Serialize for Declared {
         fn axis(dim: &Dim) -> Axis<'_> {
             if let Dim::Named(name) = dim { Axis::Named(name) } else { Axis::Sized(dim.size()) }
         }
-        let ValueInfo { name, dtype, shape, .. } = &self.0;
+        let ValueInfo { name, form: Form { strings, sequence, optional }, dtype, shape } = &self.0;
         let shape = shape.as_ref().map(|dims| dims.iter().map(axis).collect());
-        Fields { name, dtype: dtype.map(DType::name), shape }.serialize(serializer)
+        let dtype = if *strings { Some("string") } else { dtype.map(DType::name) };
+        Fields { name, dtype, shape, sequence: *sequence, optional: *optional }.serialize(serializer)
     }
 }

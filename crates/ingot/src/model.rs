@@ -44,6 +44,11 @@ impl Model {
         self.source.summary()
     }
 
+    /// Fails with a list of every operator, attribute, type and opset in the model that Ingot lacks.
+    pub fn check_supported(&self) -> Result<()> {
+        self.source.check_supported()
+    }
+
     /// The name and operator of a node that a [`Step`](crate::Step) refers to.
     pub fn node(&self, id: SourceId) -> SourceNode {
         self.source.node(id)

@@ -54,7 +54,7 @@ impl Session {
     /// Prepares a model. If its input shapes are fixed, it is compiled now.
     pub fn new(model: &Model, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(model, options)?;
-        model.source.check_supported()?;
+        model.check_supported()?;
         let session = Self {
             model: model.clone(),
             compiler,

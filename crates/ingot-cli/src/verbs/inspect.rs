@@ -51,12 +51,9 @@ impl Job for Inspect {
 
         if let Some(plan) = &report.plan {
             show_plan(plan, page);
-        } else if !report.unsupported.is_empty() {
-            page.heading("Unsupported nodes: Ingot cannot run this model");
-            page.table(
-                "<<",
-                report.unsupported.iter().map(|node| [node.name.clone(), node.operator.clone()]),
-            );
+        } else if let Some(refusal) = &report.refusal {
+            page.heading("Unsupported: Ingot cannot run this model");
+            refusal.lines().for_each(|line| page.line(&format!("  {line}")));
         } else if let Some(reason) = &report.no_plan {
             page.heading("The cost of a run is not known");
             reason.lines().for_each(|line| page.line(&format!("  {line}")));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::{env, fs};
 
-use super::{FAMILIES, NEWEST_OPSET, Operator};
+use super::{FAMILIES, Lowering, NEWEST_OPSET, Operator};
 
 const UPDATE: &str = "UPDATE_DOCS=1 cargo test -p ingot-onnx";
 
@@ -16,16 +16,31 @@ fn manual() -> String {
 
 # ONNX operators
 
-Ingot runs the {count} operators below, from ONNX's default domain, in opsets 7 to {NEWEST_OPSET}. An older opset works where
-an operator's definition has not changed since. Tensors have at most {rank} axes, and hold float32, float64, float16,
-bfloat16, bool, or integers of 8 to 64 bits, signed or not.
+Ingot runs the {count} operators below, and a model's own functions, in opsets 7 to {NEWEST_OPSET}. An older opset works where
+an operator's definition has not changed since. Names without a domain are from ONNX's default one.
 
-Anything else is refused with an error that names the node: other operators and domains, functions, strings,
-sequences, optionals, sparse tensors, 8-bit floats and narrower types, attributes that are not listed, and the cases
-under *Refused*. `ingot inspect MODEL` lists the operators that a model lacks.
+Values are tensors, sequences and optionals. Tensors have at most {rank} axes, and hold floats of 4 to 64 bits, integers of
+2 to 64 bits, booleans or strings.
+
+Anything else is refused with an error that names the node: other operators and domains, complex and sparse tensors,
+attributes that are not listed, and the cases under *Refused*. `ingot inspect MODEL` lists the operators that a model
+lacks.
 
 *Deciding inputs*, counted from 0, are those whose values fix a shape or a branch. Where one is known only at run
 time, the run pauses there, and the rest of the model is compiled once for each value. It may take at most {kib} KiB.
+
+Operators marked *host* run between compiled segments, on one CPU thread. So does any operator that is given strings.
+
+## Where ONNX leaves a choice
+
+| Operators | Ingot's choice |
+|---|---|
+| Random numbers, and `Dropout` in training | With a `seed`, every run gives the same numbers, which are not those of other engines. Without one, every run gives fresh numbers. |
+| `Cast` to strings | The shortest plain decimal that reads back as the same number, or `NaN`, `INF` or `-INF`. |
+| `RoiAlign`, `MaxRoiPool` | They compute in float32, whatever their input's type. |
+| `DFT`, `STFT`, `Det`, `CumProd`, `LogCumSumExp` | Floats are computed in float64 and rounded once. |
+| `ImageDecoder` | Pixels of lossy formats can differ a little from those of other decoders. |
+| `Unique` | The two zeros are one value. So are all NaNs, which sort last. |
 ",
         rank = crate::MAX_RANK,
         kib = ingot_graph::Constant::SMALL_BYTES >> 10,
@@ -42,7 +57,8 @@ time, the run pauses there, and the rest of the model is compiled once for each 
 fn line(row: &Operator) -> String {
     let attributes: Vec<_> = row.attributes().map(|name| format!("`{name}`")).collect();
     let deciding: Vec<_> = row.deciding.iter().map(usize::to_string).collect();
-    format!("| {} | {} | {} | {} |\n", row.name, attributes.join(", "), deciding.join(", "), row.refused)
+    let (name, mark) = (row.name, if matches!(row.lowering, Lowering::Host(_)) { " (*host*)" } else { "" });
+    format!("| {name}{mark} | {} | {} | {} |\n", attributes.join(", "), deciding.join(", "), row.refused)
 }
 
 #[test]

@@ -139,9 +139,7 @@ fn prepare(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
                 "sequence_lens must have the shape [{batch}], not {}",
                 g.shape(lengths)
             );
-            // Looking each length up refuses one that is too long.
-            let possible = g.apply(Op::Iota(steps + 1), &[])?;
-            let lengths = g.apply(Op::Gather(0), &[possible, lengths])?;
+            let lengths = checked_lengths(g, lengths, steps)?;
             let (times, lengths) = (g.positions(&[steps, 1, 1], 0)?, g.reshape(lengths, [batch, 1])?);
             let valid = g.compare(CompareOp::Less, times, lengths)?;
             in_order(g, valid)?
@@ -162,6 +160,17 @@ fn prepare(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         });
     }
     Ok(results)
+}
+
+/// The lengths as int64. Looking each up makes one outside `0..=steps` an error when the graph runs.
+fn checked_lengths(g: &mut Graph, lengths: Value, steps: usize) -> Result<Value> {
+    let (lengths, possible) = (g.cast(lengths, DType::I64)?, g.apply(Op::Iota(steps + 1), &[])?);
+    // A negative index would count from the end, so it is moved past the start.
+    let (zero, moved) =
+        (g.scalar_like(lengths, 0), g.with_scalar(BinaryOp::Sub, lengths, steps as f64 + 1.0)?);
+    let is_negative = g.compare(CompareOp::Less, lengths, zero)?;
+    let indices = g.select(is_negative, moved, lengths)?;
+    g.apply(Op::Gather(0), &[possible, indices])
 }
 
 fn step(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {

@@ -61,9 +61,20 @@ fn attribute(name: &'static str, rank: usize) -> impl Strategy<Value = Attribute
         "approximate" | "direction" | "reduction" | "keep_aspect_ratio_policy" | "mode" => {
             (AttributeType::String, &["nearest", "linear", "reflect", "CRD", "LEFT", "add", "not_larger"])
         }
-        "alpha" | "beta" | "bias" | "epsilon" | "gamma" | "lambd" | "max" | "min" | "value" => {
-            (AttributeType::Float, &[""])
-        }
+        "alpha"
+        | "beta"
+        | "bias"
+        | "epsilon"
+        | "extrapolation_value"
+        | "cubic_coeff_a"
+        | "momentum"
+        | "gamma"
+        | "lambd"
+        | "max"
+        | "min"
+        | "value" => (AttributeType::Float, &[""]),
+        "coordinate_transformation_mode" => (AttributeType::String, &["tf_crop_and_resize", "align_corners"]),
+        "padding_mode" => (AttributeType::String, &["zeros", "border", "reflection"]),
         "scales" => (AttributeType::Floats, &[""]),
         "axes" | "dilations" | "ends" | "kernel_shape" | "output_padding" | "output_shape" | "pads"
         | "perm" | "shape" | "split" | "starts" | "strides" => (AttributeType::Ints, &[""]),

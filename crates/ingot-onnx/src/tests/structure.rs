@@ -22,7 +22,7 @@ fn broken_graphs_are_refused_by_name() {
         (vec![node("a = Neg y"), node("y = Add x a")], "node \"a\" (Neg): it is part of a cycle"),
         (vec![node("y = Neg y")], "cycle"),
         (vec![node("y = Neg x x")], "it has 2 inputs, but takes at most 1"),
-        (vec![node("y = If x")], "\"else_branch\" is missing"),
+        (vec![node("y = If x")], "\"then_branch\" is missing"),
     ];
     for (nodes, expected) in cases {
         assert_fails(from_x(nodes).load(), expected);
@@ -80,13 +80,13 @@ fn everything_that_is_lacking_is_listed() {
         node("d = Neg c"),
         branches,
     ]);
-    graph.input.push(declare("words", DataType::String.into()));
+    graph.input.push(declare("roots", DataType::Complex64.into()));
     let model = graph.load().unwrap();
     let expected = "the model uses what Ingot does not support:
   Add with attribute \"broadcast\": node \"c\"
   Mystery: node \"a\", node \"inner\"
   com.example.Relu: node \"b\"
-  type string: input \"words\"";
+  type complex64: input \"roots\"";
     assert_eq!(model.check_supported(), Err(Error::Unsupported(expected.into())));
     assert_fails(run(&model, &[]), expected);
 

@@ -75,6 +75,11 @@ impl Sample {
 
 /// The type that data is made in for an input.
 pub(crate) fn element_type(input: &ValueInfo) -> Result<DType> {
+    if input.form.strings || input.form.sequence {
+        return Err(Error::Unsupported(format!(
+            "it takes {input}, which can be given only from Python or Rust"
+        )));
+    }
     input
         .dtype
         .ok_or_else(|| Error::Unsupported("its type is open, so its data must be a .npy or .npz file".into()))
