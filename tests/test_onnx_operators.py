@@ -3,47 +3,13 @@
 import random
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper
 
 import ingot
 from conformance import DEVICES, assert_close
+from one_node import check, floats, normal, run
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
-
-def run(device, operator, opset, inputs, attributes):
-    """One node's result on a device or on onnxruntime. Every input is fed; None leaves one out."""
-    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs) if value is not None}
-    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in feeds.items()
-    ]
-    node = helper.make_node(operator, names, ["y"], **attributes)
-    graph = helper.make_graph([node], "test", declared, [helper.make_empty_tensor_value_info("y")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    if device == "onnxruntime":
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    else:
-        session = ingot.InferenceSession(model.SerializeToString(), device=device)
-    return session.run(None, feeds)[0]
-
-
-def check(device, operator, opset, *inputs, **attributes):
-    actual, expected = (run(each, operator, opset, inputs, attributes) for each in (device, "onnxruntime"))
-    assert_close(actual, expected, 1e-4, 1e-5, f"{operator}-{opset} {attributes}")
 
 
 def test_attributes_that_later_became_inputs(device):
@@ -121,6 +87,19 @@ def test_random_pools(device, operator):
         )
 
 
+def test_the_indices_of_max_pools(device):
+    draw = random.Random(0)
+    for _ in range(40):
+        sizes, kernel, window = random_window(draw)
+        window |= {
+            "kernel_shape": kernel,
+            "ceil_mode": draw.randint(0, 1),
+            "storage_order": draw.randint(0, 1),
+        }
+        # Rounding makes ties, of which the first must win.
+        check(device, "MaxPool", 12, normal(2, 3, *sizes).round(), outputs=2, **window)
+
+
 def test_random_convolutions(device):
     draw = random.Random(0)
     for _ in range(40):
@@ -150,3 +129,80 @@ def test_random_einsums(device):
 def test_an_index_cannot_spill_into_the_next_row(device):
     with pytest.raises(ingot.Error, match="out of range"):
         run(device, "GatherND", 13, [normal(3, 4), [[0, 4]]], {})
+
+
+def test_running_folds(device):
+    x = normal(3, 4, 5)
+    for axis in range(-3, 3):
+        assert_close(run(device, "CumProd", 26, [x, axis], {}), np.cumprod(x, axis), 1e-5, 0)
+        expected = np.logaddexp.accumulate(x * 100, axis)
+        assert_close(run(device, "LogCumSumExp", 29, [x * 100], {"axis": axis}), expected, 1e-5, 1e-5)
+    assert_close(run(device, "CumProd", 26, [floats(0, 1, 1e30, 1e30), 0], {}), floats(0, 0, 0, 0), 0, 0)
+    large = np.array([3**20, 3**19, -1])
+    assert_close(run(device, "CumProd", 26, [large, 0], {}), np.cumprod(large), 0, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8, np.uint64])
+def test_scattered_means_round_down_and_do_not_overflow(device, dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x, updates = (rng.integers(limits.min, limits.max, size, dtype) for size in (9, 20))
+    indices = rng.integers(-9, 9, 20)
+    groups = [[int(x[at]), *map(int, updates[indices % 9 == at])] for at in range(9)]
+    actual = run(device, "ScatterElements", 29, [x, indices, updates], {"reduction": "mean"})
+    assert_close(actual, np.array([sum(group) // len(group) for group in groups], dtype), 0, 0)
+
+
+def test_batch_normalization_in_training_and_for_each_activation(device):
+    statistics = [normal(4, 3)[row] ** 2 for row in range(4)]
+    check(
+        device,
+        "BatchNormalization",
+        15,
+        normal(4, 3, 5),
+        *statistics,
+        training_mode=1,
+        momentum=0.7,
+        outputs=3,
+    )
+    check(device, "BatchNormalization", 7, normal(2, 3, 5), *normal(4, 3, 5) ** 2, spatial=0)
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+def test_losses(device, reduction):
+    rng = np.random.default_rng(0)
+    for shape in [(6, 4), (2, 4, 3), (2, 4, 1, 3, 2)]:
+        labels = rng.integers(0, 4, shape[:1] + shape[2:])
+        for weights in ([], [floats(1, 0.5, 2, 3)]):
+            for ignored in (1, -100):
+                inputs = [normal(*shape), np.where(labels == 1, ignored, labels), *weights]
+                attributes = {"reduction": reduction, "ignore_index": ignored}
+                check(device, "SoftmaxCrossEntropyLoss", 13, *inputs, outputs=2, **attributes)
+                check(device, "NegativeLogLikelihoodLoss", 13, *inputs, **attributes)
+
+
+def test_determinants(device):
+    for x in (
+        normal(2, 3, 7, 7),
+        normal(1, 1),
+        normal(0, 3, 3),
+        normal(2, 0, 0),
+        np.eye(3)[::-1],
+        np.ones((3, 3)),
+    ):
+        assert_close(run(device, "Det", 22, [x], {}), np.linalg.det(x), 1e-4, 0)
+
+
+def test_unique(device):
+    x = (normal(6, 2, 9) > 1).astype(np.int64) * -(2**62 + 1)
+    for ordered in (0, 1):
+        check(device, "Unique", 11, normal(4, 9).round(), outputs=4, sorted=ordered)
+        for axis in (0, 1, -1):
+            check(device, "Unique", 11, x, outputs=4, sorted=ordered, axis=axis)
+    for x in (floats(), floats(np.nan, 0, np.inf, -0.0, np.nan, -1)):
+        assert_close(run(device, "Unique", 11, [x], {}), np.unique(x), 0, 0)
+
+
+def test_compress(device):
+    for condition in ([True, False, True], [False] * 3, np.zeros(0, bool)):
+        check(device, "Compress", 11, normal(3, 4), condition)
+        check(device, "Compress", 11, normal(3, 4, 2), condition, axis=-2)

@@ -8,7 +8,8 @@ use super::strings::{lowered, moved};
 use super::{Compose, Lowering, Node, Operator, op, row};
 
 pub const OPERATORS: &[Operator] = &[
-    row("Constant", 0, Lowering::Constant).with("value value_float value_floats value_int value_ints"),
+    row("Constant", 0, Lowering::Constant)
+        .with("value value_float value_floats value_int value_ints value_string value_strings"),
     op("ConstantOfShape", 1, constant_of_shape).with("value").decided_by(&[0]),
     op("EyeLike", 1, eye_like).with("dtype k"),
     op("OneHot", 3, one_hot)

@@ -21,8 +21,12 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn generator(call: &Call) -> Result<Generator> {
-    match call.get::<f32>("seed")? {
-        Some(seed) => Ok(Generator::seed_from_u64(u64::from(seed.to_bits()) ^ call.repeat.rotate_left(32))),
+    seeded(call, call.get::<f32>("seed")?.map(|seed| seed.to_bits().into()))
+}
+
+fn seeded(call: &Call, seed: Option<i64>) -> Result<Generator> {
+    match seed {
+        Some(seed) => Ok(Generator::seed_from_u64(seed as u64 ^ call.repeat.rotate_left(32))),
         // Asking the system each time keeps a forked process from repeating its parent.
         None => Generator::try_from_rng(&mut SysRng)
             .map_err(|error| Error::Internal(format!("the system gives no random numbers: {error}"))),
@@ -79,7 +83,7 @@ pub fn is_training(node: &Node) -> Result<bool> {
 pub fn dropout(call: &Call) -> Result<Vec<Datum>> {
     let (x, ratio) = (call.numbers(0)?, if call.tensor(1).is_some() { call.number(1)? } else { 0.5 });
     ensure!((0.0..1.0).contains(&ratio), "the ratio must be at least 0 and less than 1, not {ratio}");
-    let (mut generator, mut y) = (generator(call)?, cast(x, DType::F64)?.into_owned());
+    let (mut generator, mut y) = (seeded(call, call.get("seed")?)?, cast(x, DType::F64)?.into_owned());
     let mut mask = zeros(DType::Bool, x.shape().clone())?;
     for (y, mask) in y.as_mut_slice::<f64>()?.iter_mut().zip(mask.as_mut_slice::<Bool>()?) {
         let is_kept = !generator.random_bool(ratio);

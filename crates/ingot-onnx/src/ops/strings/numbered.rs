@@ -8,6 +8,8 @@ use ingot_tensor::Tensor;
 use crate::ops::{Call, Node, Operator};
 
 /// The distinct strings of a call's inputs, in order. Number 0 is the empty string, which is what padding adds.
+///
+/// The numbers are uint64, so that strings are refused as indices and beside int64 data.
 pub struct Numbered<'a>(Vec<&'a str>);
 
 impl<'a> Numbered<'a> {
@@ -25,7 +27,7 @@ impl<'a> Numbered<'a> {
             return Ok(tensor.clone());
         }
         let strings = input.strings()?;
-        let number = |text: &String| self.0.partition_point(|other| *other < text.as_str()) as i64;
+        let number = |text: &String| self.0.partition_point(|other| *other < text.as_str()) as u64;
         let numbers: Vec<_> = strings.values().iter().map(number).collect();
         Ok(Tensor::new(strings.shape().clone(), &numbers)?.into())
     }
@@ -35,8 +37,8 @@ impl<'a> Numbered<'a> {
         if source.strings().is_err() {
             return Ok(result.into());
         }
-        let text = |&number: &i64| self.0.get(number as usize).map(|&text| text.to_owned());
-        let texts = result.as_slice::<i64>()?.iter().filter_map(text).collect();
+        let text = |&number: &u64| self.0.get(number as usize).map(|&text| text.to_owned());
+        let texts = result.as_slice::<u64>()?.iter().filter_map(text).collect();
         Ok(Strings::new(result.shape().clone(), texts)?.into())
     }
 }

@@ -1,6 +1,7 @@
 //! Operators of detection and geometry: sampling at given positions, regions and boxes.
 
 mod boxes;
+mod decode;
 mod grid;
 mod patches;
 mod regions;
@@ -18,6 +19,7 @@ pub const OPERATORS: &[Operator] = &[
     op("GridSample", 2, grid::grid_sample)
         .with("align_corners mode padding_mode")
         .refusing("more than 6 spatial axes"),
+    host("ImageDecoder", 1, decode::image_decoder).with("pixel_format").refusing("JPEG 2000"),
     host("MaxRoiPool", 2, regions::max_roi_pool).with("pooled_shape spatial_scale"),
     host("NonMaxSuppression", 5, boxes::non_max_suppression).with("center_point_box"),
     host("RoiAlign", 3, regions::roi_align)

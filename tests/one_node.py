@@ -1,0 +1,51 @@
+"""Runs a model of one node, on a device of Ingot's, on onnxruntime or on the onnx package's evaluator."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+import ingot
+from conformance import assert_close
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def prepare(device, operator, opset, inputs, attributes, outputs=1):
+    """A function that runs the node and returns its outputs. Every input is fed; None leaves one out."""
+    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs) if value is not None}
+    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in feeds.items()
+    ]
+    results = [f"y{index}" for index in range(outputs)]
+    node = helper.make_node(operator, names, results, **attributes)
+    graph = helper.make_graph([node], "test", declared, map(helper.make_empty_tensor_value_info, results))
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    if device == "onnxruntime":
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    elif device == "onnx":
+        session = ReferenceEvaluator(model)
+    else:
+        session = ingot.InferenceSession(model.SerializeToString(), device=device)
+    return lambda: session.run(None, feeds)
+
+
+def run(device, operator, opset, inputs, attributes):
+    return prepare(device, operator, opset, inputs, attributes)()[0]
+
+
+def check(device, operator, opset, *inputs, outputs=1, oracle="onnxruntime", **attributes):
+    """The device agrees with the oracle."""
+    results = (prepare(each, operator, opset, inputs, attributes, outputs)() for each in (device, oracle))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, 1e-4, 1e-5, f"{operator}-{opset} {attributes}")
