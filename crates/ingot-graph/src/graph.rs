@@ -133,7 +133,8 @@ impl Graph {
         let table_lookup =
             matches!(op, Op::Gather(_)) && !constants[0].is_small() && result.shape.elements() * 2 < read;
         let shallow = constants.iter().all(|constant| constant.depth() < Constant::MAX_DEPTH);
-        (compact && shallow && !table_lookup && !constants.iter().any(Constant::is_table)).then_some(constants)
+        (compact && shallow && !table_lookup && !constants.iter().any(Constant::is_table))
+            .then_some(constants)
     }
 
     /// Names the graph's results. A value may be named twice, and may be an input or a constant.
