@@ -1,27 +1,50 @@
 //! Turns the recipes of a program's constants into the bytes that its kernels read.
+//!
+//! A weight that needs no arithmetic goes from its file to its packed place in pieces that fit the cache, on all
+//! threads, so that no second copy of it ever exists.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use ingot_graph::{Constant, Key, Op, Recipe, Result};
 use ingot_program::{Blob, Memo};
-use ingot_tensor::Layout;
+use ingot_tensor::{DType, Layout, Tensor, TensorType};
 
-use crate::call::{Array, matrices};
+use crate::call::{Array, Block, part};
 use crate::isa::Level;
 use crate::kernels::gemm::Panels;
 use crate::kernels::winograd::TileSize;
 use crate::schedule::inverse;
 use crate::{Cpu, pool};
 
+/// About how much of a file is read at once.
+const PIECE_BYTES: usize = 256 << 10;
+
 /// A constant, and the form that a kernel needs it in.
 #[derive(Clone, Debug, Hash)]
 pub(crate) enum Derivation {
     /// Dense, as it is.
     Plain(Constant),
-    /// The matrices that a layout finds in it, each packed in panels.
-    Packed(Constant, Layout, Panels),
-    /// The nine matrices of a 3×3 kernel's taps, transformed to one for each point, and packed.
-    Winograd(Constant, Layout, Panels, TileSize),
+    /// Packed in panels, matrix after matrix.
+    Packed {
+        constant: Constant,
+        /// Finds `[matrices, taps, depth of a tap, columns]` in the constant.
+        layout: Layout,
+        panels: Panels,
+        /// With this, the nine taps of one matrix become a matrix for each point, of one tap's depth.
+        winograd: Option<TileSize>,
+    },
+}
+
+impl Derivation {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(constant) => constant.ty().bytes(),
+            Self::Packed { layout, panels, winograd, .. } => {
+                winograd.map_or(layout.shape[0], TileSize::points) * panels.len() * size_of::<f32>()
+            }
+        }
+    }
 }
 
 /// The bytes of each derivation, and how many of them were not in the memo.
@@ -29,12 +52,16 @@ pub(crate) fn derive(derivations: &[Derivation], memo: &Memo, cpu: Cpu) -> Resul
     let wanted: Vec<_> =
         derivations.iter().map(|derivation| (Key::of(derivation), derivation.bytes())).collect();
     memo.fetch(&wanted, |blanks| {
-        let blanks: Vec<_> = blanks.into_iter().map(Mutex::new).collect();
+        let jobs: Vec<_> =
+            blanks.into_iter().map(|(index, blank)| Job::new(&derivations[index], blank)).collect();
+        let pieces: Vec<_> =
+            jobs.iter().flat_map(|job| (0..job.pieces).map(move |piece| (job, piece))).collect();
         let failure = OnceLock::new();
-        pool::run(cpu.threads, blanks.len(), &|task, _| {
-            let (index, bytes) = &mut *blanks[task].lock().unwrap_or_else(PoisonError::into_inner);
+        pool::run(cpu.threads, pieces.len(), &|task, _| {
+            let (job, piece) = pieces[task];
+            // SAFETY: the blanks outlive the jobs, and each piece is filled once.
             if failure.get().is_none()
-                && let Err(error) = derivations[*index].fill(cpu.level, bytes)
+                && let Err(error) = unsafe { job.fill(piece, cpu.level) }
             {
                 failure.get_or_init(|| error);
             }
@@ -43,49 +70,107 @@ pub(crate) fn derive(derivations: &[Derivation], memo: &Memo, cpu: Cpu) -> Resul
     })
 }
 
-impl Derivation {
-    pub(crate) fn bytes(&self) -> usize {
-        match self {
-            Self::Plain(constant) => constant.ty().bytes(),
-            Self::Packed(_, layout, panels) => matrices(layout)[0] * panels.len() * size_of::<f32>(),
-            Self::Winograd(_, _, panels, size) => size.points() * panels.len() * size_of::<f32>(),
-        }
+/// A derivation under way.
+struct Job<'a> {
+    derivation: &'a Derivation,
+    blank: *mut u8,
+    /// The constant that the elements are taken from, and where they are in it.
+    source: &'a Constant,
+    layout: Layout,
+    pieces: usize,
+    /// Whether a piece is some of the depth, and not some of the panels.
+    by_depth: bool,
+}
+
+// SAFETY: the pieces of a job write disjoint parts of its blank.
+unsafe impl Sync for Job<'_> {}
+
+impl<'a> Job<'a> {
+    fn new(derivation: &'a Derivation, blank: &mut [u8]) -> Self {
+        let (source, layout, most, by_depth) = match derivation {
+            Derivation::Plain(constant) => {
+                (without_reshapes(constant), Layout::dense(&[]), usize::MAX, false)
+            }
+            Derivation::Packed { constant, layout, panels, winograd } => {
+                let (source, layout) = without_transposes(constant, layout.clone());
+                // Only cuts across the outermost axis give pieces that lie together in the file.
+                let outermost =
+                    (0..4).filter(|&axis| layout.shape[axis] > 1).max_by_key(|&axis| layout.strides[axis]);
+                match (outermost, winograd) {
+                    (Some(3), _) => (source, layout, panels.count(), false),
+                    (Some(2), None) => (source, layout.clone(), layout.shape[2], true),
+                    _ => (source, layout, 1, false),
+                }
+            }
+        };
+        let in_file = matches!(source.recipe(), Recipe::Source(_));
+        let pieces = if in_file { (source.ty().bytes() / PIECE_BYTES).clamp(1, most) } else { 1 };
+        Self { derivation, blank: blank.as_mut_ptr(), source, layout, pieces, by_depth }
     }
 
-    fn fill(&self, level: Level, bytes: &mut [u8]) -> Result<()> {
-        match self {
-            Self::Plain(constant) => match without_reshapes(constant).recipe() {
-                Recipe::Source(source) => source.read(bytes)?,
-                _ => bytes.copy_from_slice(ingot_reference::constant(constant)?.bytes()),
-            },
-            Self::Packed(constant, layout, panels) => {
-                pack(constant, layout, *panels, bytemuck::cast_slice_mut(bytes))?
+    unsafe fn fill(&self, piece: usize, level: Level) -> Result<()> {
+        let Derivation::Packed { panels, winograd, .. } = *self.derivation else {
+            let total = self.derivation.bytes();
+            let words = part(total.div_ceil(4), self.pieces, piece);
+            let (start, end) = (4 * words.start, total.min(4 * words.end));
+            // SAFETY: the blank has this size, and these bytes are the piece's alone.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(self.blank.add(start), end - start) };
+            return match self.source.recipe() {
+                Recipe::Source(file) => file.read(start, bytes),
+                _ => ingot_reference::constant(self.source).map(|value| bytes.copy_from_slice(value.bytes())),
+            };
+        };
+        let [matrices, taps, tap_depth] = [0, 1, 2].map(|axis| self.layout.shape[axis]);
+        let (rows, indices) = match self.by_depth {
+            true => (part(tap_depth, self.pieces, piece), 0..panels.count()),
+            false => (0..tap_depth, part(panels.count(), self.pieces, piece)),
+        };
+        let columns = panels.columns_of(indices.clone());
+        let mut layout =
+            self.layout.clone().slice(2, rows.start, rows.len(), 1).slice(3, columns.start, columns.len(), 1);
+        let values = self.load(&mut layout)?;
+        let source = Array { base: values.as_slice::<f32>()?.as_ptr().cast_mut(), layout: &layout };
+        let mut nine_taps = Vec::new();
+        for (matrix, panel) in
+            (0..matrices).flat_map(|matrix| indices.clone().map(move |index| (matrix, panels.get(index))))
+        {
+            let place = self.blank.cast::<f32>().wrapping_add(matrix * panels.len() + panel.offset);
+            let mut packed = place;
+            if winograd.is_some() {
+                nine_taps.resize(taps * tap_depth * panel.width, 0.0);
+                packed = nine_taps.as_mut_ptr();
             }
-            Self::Winograd(constant, layout, panels, size) => {
-                let mut taps = vec![0.0; 9 * panels.len()];
-                pack(constant, layout, *panels, &mut taps)?;
-                size.transform_weights(level, &taps, bytemuck::cast_slice_mut(bytes));
+            // SAFETY: the layout lies in `values`, and these rows of this panel are the piece's alone.
+            unsafe {
+                for tap in 0..taps {
+                    let from = source.matrix(matrix * taps + tap).at(0, panel.column - columns.start);
+                    Panels::pack(
+                        panel,
+                        rows.len(),
+                        from,
+                        packed.add((tap * tap_depth + rows.start) * panel.width),
+                    );
+                }
+                if let Some(size) = winograd {
+                    size.transform_weights(level, &nine_taps, Block::rows(place, panels.len()));
+                }
             }
         }
         Ok(())
     }
-}
 
-fn pack(constant: &Constant, layout: &Layout, panels: Panels, packed: &mut [f32]) -> Result<()> {
-    let (constant, layout) = without_transposes(constant, layout.clone());
-    let tensor = ingot_reference::constant(constant)?;
-    let values = tensor.as_slice::<f32>()?;
-    assert!(layout.extent().start >= 0 && layout.extent().end as usize <= values.len());
-    assert_eq!(matrices(&layout), [packed.len() / panels.len(), panels.depth, panels.columns]);
-    let source = Array { base: values.as_ptr().cast_mut(), layout: &layout };
-    // Panel by panel, because the matrices of a kernel's taps are interleaved in the source.
-    for panel in 0..panels.count() {
-        for (index, packed) in packed.chunks_exact_mut(panels.len()).enumerate() {
-            // SAFETY: the layout lies in `values`, and `packed` is one matrix's panels.
-            unsafe { panels.pack(source.matrix(index), packed.as_mut_ptr(), panel..panel + 1) };
-        }
+    /// Values that hold the elements of `layout`, which is moved to find them there.
+    fn load(&self, layout: &mut Layout) -> Result<Arc<Tensor>> {
+        let Range { start, end } = layout.extent();
+        assert!(start >= 0 && end as usize <= self.source.ty().shape.elements());
+        let Recipe::Source(file) = self.source.recipe() else {
+            return ingot_reference::constant(self.source);
+        };
+        let mut values = Tensor::zeros(TensorType::new(DType::F32, [(end - start) as usize]))?;
+        file.read(start as usize * size_of::<f32>(), values.bytes_mut())?;
+        layout.offset -= start as usize;
+        Ok(values.into())
     }
-    Ok(())
 }
 
 fn without_reshapes(constant: &Constant) -> &Constant {

@@ -22,8 +22,10 @@ impl Key {
 
 /// A weight that stays in its file until it is needed.
 pub trait WeightSource: Send + Sync {
-    /// Fills `bytes` with the whole weight, dense and native-endian. Fails if the file has changed.
-    fn read(&self, bytes: &mut [u8]) -> Result<()>;
+    /// Fills `bytes` from the dense, native-endian weight, from byte `start` on. Fails if the file has changed.
+    ///
+    /// `start` is a multiple of 4, and the bytes lie within the weight.
+    fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()>;
 }
 
 /// How a constant's value is obtained.

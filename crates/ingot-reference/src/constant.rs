@@ -58,7 +58,7 @@ impl Parts {
             Recipe::Literal(tensor) => Ok(tensor.clone()),
             Recipe::Source(source) => {
                 let mut tensor = Tensor::zeros(constant.ty().clone())?;
-                source.read(tensor.bytes_mut())?;
+                source.read(0, tensor.bytes_mut())?;
                 Ok(tensor.into())
             }
             Recipe::Derived(Op::Reshape(_), operands) => self.elements(&operands[0]),

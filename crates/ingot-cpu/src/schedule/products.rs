@@ -44,23 +44,32 @@ impl Scheduler<'_> {
         })
     }
 
-    /// Packs the matrices of `weights` under `shape`, or their transposes, as `[matrices…, 1, packed]`.
-    fn pack(&mut self, weights: Weights, shape: &[usize], transposed: bool) -> (Operand, Panels) {
+    /// Packs the matrices of `weights` under `shape`, or their transposes, as `[matrices…, 1, packed]`. The depth
+    /// is that of so many taps of a kernel, which a model's file may not keep together.
+    fn pack(
+        &mut self,
+        weights: Weights,
+        shape: &[usize],
+        transposed: bool,
+        taps: usize,
+    ) -> (Operand, Panels) {
         let rank = shape.len();
         let mut order: Vec<_> = (0..rank).collect();
         if transposed {
             order.swap(rank - 2, rank - 1);
         }
+        let matrices = |layout: &Layout| Some(layout.reshape(shape)?.permute(&order));
         let (depth, columns) = (shape[order[rank - 2]], shape[order[rank - 1]]);
         let panels = Panels { depth, columns, registers: self.cpu.level.registers() };
         let ty = TensorType::new(DType::F32, [&shape[..rank - 2], &[1, panels.len()]].concat());
         let packed = match weights {
             Weights::Constant(constant) => {
-                self.derived(Derivation::Packed(constant, Layout::dense(shape).permute(&order), panels), &ty)
+                let split = [shape[..rank - 2].iter().product(), taps, depth / taps, columns];
+                let layout = Layout::dense(shape).permute(&order).reshape(&split).expect("axes can be split");
+                self.derived(Derivation::Packed { constant, layout, panels, winograd: None }, &ty)
             }
             Weights::Computed(view) => {
-                let matrices = self.adapt(view, |layout| Some(layout.reshape(shape)?.permute(&order)));
-                let packed = self.scratch(&ty);
+                let (matrices, packed) = (self.adapt(view, matrices), self.scratch(&ty));
                 self.emit(Pack(panels), vec![matrices], packed.clone());
                 packed
             }
@@ -84,10 +93,10 @@ impl Scheduler<'_> {
         let (batch, right) = graph.shape(b).split_at(shape.len() - 2);
         let weights = self.weights(b);
         let (left, packed, panels) = if batch.iter().all(|&size| size == 1) {
-            let (packed, panels) = self.pack(weights, right, false);
+            let (packed, panels) = self.pack(weights, right, false, 1);
             (self.rows(a, &matrix_shape(graph.shape(a))), packed, panels)
         } else {
-            let (packed, panels) = self.pack(weights, graph.shape(b), false);
+            let (packed, panels) = self.pack(weights, graph.shape(b), false, 1);
             let left = self.rows(a, graph.shape(a));
             (each_matrix(left, shape), each_matrix(packed, shape), panels)
         };
@@ -171,7 +180,8 @@ impl Scheduler<'_> {
         };
         let windows = Windows::new(&image.layout, &window, &shape[1..last], channels);
         let depth = windows.runs() * windows.run_len;
-        let (packed, panels) = self.pack(filters, &[groups, shape[last] / groups, depth], true);
+        let (packed, panels) =
+            self.pack(filters, &[groups, shape[last] / groups, depth], true, depth / channels);
         let reads = vec![image, packed, self.zeros(&[windows.run_len])?];
         Ok(Product {
             left: Left::Windows { windows: windows.into(), channels, zeros: 2 },
@@ -197,9 +207,12 @@ impl Scheduler<'_> {
         let Some(size) = size.filter(|_| fits && inputs >= registers.lanes) else { return Ok(false) };
 
         let panels = Panels { depth: inputs, columns: outputs, registers };
-        let taps = Layout::dense(&[outputs, 9, inputs]).permute(&[1, 2, 0]);
+        let layout = Layout::dense(&[1, outputs, 9, inputs]).permute(&[0, 2, 3, 1]);
         let ty = TensorType::new(DType::F32, [size.points(), panels.len()]);
-        let weights = self.derived(Derivation::Winograd(filters.clone(), taps, panels, size), &ty);
+        let weights = self.derived(
+            Derivation::Packed { constant: filters.clone(), layout, panels, winograd: Some(size) },
+            &ty,
+        );
         let bias = self.bias(value).map_or_else(|| self.zeros(&[outputs]), Ok)?;
         let mut reads = vec![self.rows(x, graph.shape(x)), weights, bias, self.zeros(&[inputs])?];
         let mut chain = Chain::new();
@@ -242,7 +255,7 @@ impl Scheduler<'_> {
         let (shape, last) = (&node.ty.shape, node.ty.shape.len() - 1);
         let [(keys, key_panels), (values, value_panels)] = [1, 2].map(|index| {
             let weights = self.weights(node.operands[index]);
-            self.pack(weights, graph.shape(node.operands[index]), index == 1)
+            self.pack(weights, graph.shape(node.operands[index]), index == 1, 1)
         });
         let queries = self.rows(node.operands[0], graph.shape(node.operands[0]));
         let mut reads = vec![queries, each_matrix(keys, shape), each_matrix(values, shape)];

@@ -6,9 +6,10 @@ mod movement;
 mod products;
 mod sampling;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ingot_graph::{BinaryOp, Float, Graph, Op, UnaryOp, Value, WindowAxis};
+use ingot_graph::{BinaryOp, Constant, Float, Graph, Op, UnaryOp, Value, WeightSource, WindowAxis};
 use ingot_program::{Device, Memo, Observer, Step, StepTensor, Storage};
 use ingot_tensor::Tensor;
 use ingot_testing::{assert_close, random_tensor};
@@ -24,6 +25,16 @@ fn cases(cases: u32) -> ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
+    }
+}
+
+/// A weight as a front end gives it.
+struct Stored(Tensor);
+
+impl WeightSource for Stored {
+    fn read(&self, start: usize, bytes: &mut [u8]) -> ingot_graph::Result<()> {
+        bytes.copy_from_slice(&self.0.bytes()[start..][..bytes.len()]);
+        Ok(())
     }
 }
 
@@ -47,7 +58,11 @@ impl Case {
 
     fn operand(&mut self, shape: &[usize], constant: bool) -> Value {
         let tensor = random_tensor(self.graph.nodes().len() as u64, shape);
-        if constant { self.graph.literal(tensor) } else { self.feed(tensor) }
+        if !constant {
+            return self.feed(tensor);
+        }
+        let (ty, id) = (tensor.ty().clone(), self.graph.nodes().len() as u64);
+        self.graph.constant(Constant::source(ty, id, Arc::new(Stored(tensor))))
     }
 
     fn apply(&mut self, op: Op, operands: &[Value]) -> Value {

@@ -128,6 +128,28 @@ proptest! {
 }
 
 #[test]
+fn large_weights_are_read_in_pieces() {
+    for (stored, order) in [([701, 299], [0, 1]), ([299, 701], [1, 0])] {
+        let mut case = Case::default();
+        let (x, weights) = (case.input(&[3, 701]), case.operand(&stored, true));
+        let weights = case.graph.transpose(weights, &order).unwrap();
+        let y = case.graph.matmul(x, weights).unwrap();
+        case.check(y, &["matmul"]);
+    }
+    for (stride, kernel) in [(1, "winograd"), (2, "conv")] {
+        let mut case = Case::default();
+        let (x, filters) = (case.input(&[1, 10, 10, 131]), case.operand(&[181, 131, 3, 3], true));
+        let filters = case.graph.transpose(filters, &[0, 2, 3, 1]).unwrap();
+        let window = [WindowAxis { kernel: 3, stride, ..WindowAxis::POINT }; 2].into();
+        let y = case.apply(Op::Conv { window, groups: 1 }, &[x, filters]);
+        case.check(y, &[kernel]);
+    }
+    let mut case = Case::default();
+    let table = case.operand(&[200_003], true);
+    case.check(table, &["copy"]);
+}
+
+#[test]
 fn conv_in_three_dimensions() {
     let axis = |kernel, stride, pad| WindowAxis { kernel, stride, dilation: 1, pad };
     for channels in [3, 17] {

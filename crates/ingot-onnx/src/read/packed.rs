@@ -16,20 +16,20 @@ pub fn stored_bytes(ty: &TensorType) -> usize {
 /// A source of a tensor's elements, given one of its [`stored_bytes`].
 pub fn unpacked(ty: &TensorType, stored: Arc<dyn WeightSource>) -> Arc<dyn WeightSource> {
     match ty.dtype.bits() {
-        bits @ ..8 => Arc::new(Packed { stored, bytes: stored_bytes(ty), bits }),
+        bits @ ..8 => Arc::new(Packed { stored, bits }),
         _ => stored,
     }
 }
 
 struct Packed {
     stored: Arc<dyn WeightSource>,
-    bytes: usize,
     bits: usize,
 }
 
 impl WeightSource for Packed {
-    fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        self.stored.read(&mut bytes[..self.bytes])?;
+    fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        let stored = (bytes.len() * self.bits).div_ceil(8);
+        self.stored.read(start * self.bits / 8, &mut bytes[..stored])?;
         // Going backwards, no element overwrites bits that are yet to be read.
         for index in (0..bytes.len()).rev() {
             let (first, last) = (index * self.bits, (index + 1) * self.bits - 1);

@@ -165,8 +165,8 @@ fn file_error(error: io::Error) -> Error {
 pub struct InMemory(pub Bytes);
 
 impl WeightSource for InMemory {
-    fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&self.0);
+    fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self.0[start..][..bytes.len()]);
         Ok(())
     }
 }
@@ -177,7 +177,9 @@ struct InFile {
 }
 
 impl WeightSource for InFile {
-    fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        self.file.read(self.offset, bytes).map_err(|error| error.within(self.file.path.display()))
+    fn read(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        self.file
+            .read(self.offset + start as u64, bytes)
+            .map_err(|error| error.within(self.file.path.display()))
     }
 }

@@ -64,7 +64,7 @@ impl<'a> Weights<'a> {
             return Ok(Constant::source(ty, self.next_id, source));
         }
         let mut tensor = Tensor::zeros(ty)?;
-        source.read(tensor.bytes_mut())?;
+        source.read(0, tensor.bytes_mut())?;
         Ok(Constant::literal(tensor))
     }
 

@@ -52,7 +52,7 @@ fn each_node_stands_for_exactly_the_work_that_it_does() {
 fn no_weight_is_read() {
     struct Forbidden;
     impl WeightSource for Forbidden {
-        fn read(&self, _: &mut [u8]) -> Result<()> {
+        fn read(&self, _: usize, _: &mut [u8]) -> Result<()> {
             panic!("a weight was read")
         }
     }

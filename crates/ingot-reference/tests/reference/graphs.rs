@@ -15,7 +15,7 @@ struct Ones {
 }
 
 impl WeightSource for Ones {
-    fn read(&self, bytes: &mut [u8]) -> Result<()> {
+    fn read(&self, _: usize, bytes: &mut [u8]) -> Result<()> {
         self.reads.fetch_add(1, Ordering::Relaxed);
         self.address.store(bytes.as_ptr().addr(), Ordering::Relaxed);
         bytes.as_chunks_mut().0.fill(1f32.to_ne_bytes());

@@ -77,20 +77,18 @@ impl Panels {
         self.get(panels.start).column..last.column + last.columns
     }
 
-    /// Packs some of the panels of `matrix`.
+    /// Packs some rows of one panel. `from` is the matrix at the first of those rows and the panel's first column,
+    /// and `to` is where that element goes.
     ///
     /// # Safety
-    /// `matrix` must have this size, and `packed` room for [`Self::len`] elements.
-    pub(crate) unsafe fn pack(self, matrix: Block, packed: *mut f32, panels: Range<usize>) {
-        for panel in panels.map(|index| self.get(index)) {
-            let target = Block::rows(packed.wrapping_add(panel.offset), panel.width);
-            let mut zero = 0.0;
-            let zeros = Block { start: &raw mut zero, row_stride: 0, column_stride: 0 };
-            // SAFETY: by the contract.
-            unsafe {
-                copy_block(matrix.at(0, panel.column), target, self.depth, panel.columns);
-                copy_block(zeros, target.at(0, panel.columns), self.depth, panel.width - panel.columns);
-            }
+    /// `from` must have those rows and columns, and `to` room for as many rows of the panel.
+    pub(crate) unsafe fn pack(panel: Panel, rows: usize, from: Block, to: *mut f32) {
+        let (to, mut zero) = (Block::rows(to, panel.width), 0.0);
+        let zeros = Block { start: &raw mut zero, row_stride: 0, column_stride: 0 };
+        // SAFETY: by the contract.
+        unsafe {
+            copy_block(from, to, rows, panel.columns);
+            copy_block(zeros, to.at(0, panel.columns), rows, panel.width - panel.columns);
         }
     }
 }
@@ -106,10 +104,14 @@ impl Kernel for Pack {
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         let (panels, [matrices, ..]) = (self.0, call.read::<f32>(0).matrices());
         call.parallel_ranges(matrices * panels.count(), 2 * panels.depth * panels.width(), |items, _| {
-            for (matrix, panel) in items.map(|item| (item / panels.count(), item % panels.count())) {
-                let packed = call.write::<f32>().start().wrapping_add(matrix * panels.len());
+            for (matrix, panel) in
+                items.map(|item| (item / panels.count(), panels.get(item % panels.count())))
+            {
+                let to = call.write::<f32>().start().wrapping_add(matrix * panels.len() + panel.offset);
                 // SAFETY: the operand holds matrices of this size, the result their panels, and items are disjoint.
-                unsafe { panels.pack(call.read(0).matrix(matrix), packed, panel..panel + 1) }
+                unsafe {
+                    Panels::pack(panel, panels.depth, call.read(0).matrix(matrix).at(0, panel.column), to)
+                }
             }
         });
         Ok(())

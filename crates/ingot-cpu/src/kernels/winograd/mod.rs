@@ -65,40 +65,18 @@ impl TileSize {
         (self as usize + 2).pow(2)
     }
 
-    /// Transforms nine matrices of taps, one after another, into a matrix of the same layout for each point.
-    pub(crate) fn transform_weights(self, level: Level, taps: &[f32], points: &mut [f32]) {
-        assert_eq!(taps.len() * self.points(), points.len() * 9);
-        match self {
-            Self::Two => dispatch!(level, isa => transform_weights::<_, Two>(isa, taps, points)),
-            Self::Four => dispatch!(level, isa => transform_weights::<_, Four>(isa, taps, points)),
-        }
-    }
-}
-
-#[inline(always)]
-fn transform_weights<I: Isa, F: Filter>(_: I, taps: &[f32], points: &mut [f32]) {
-    const CHUNK: usize = 512;
-    let len = taps.len() / 9;
-    let combine = |to: &mut [f32], [a, b, c]: [f32; 3], from: [&[f32]; 3]| {
-        for (to, ((x, y), z)) in to.iter_mut().zip(from[0].iter().zip(from[1]).zip(from[2])) {
-            *to = (a * x + c * z) + b * y;
-        }
-    };
-    for start in (0..len).step_by(CHUNK) {
-        let tap = |y: usize, x: usize| &taps[(3 * y + x) * len..][start..len];
-        for (y, &down) in F::WEIGHTS.iter().enumerate() {
-            let mut line = [[0.0; CHUNK]; 3];
-            for (x, column) in line.iter_mut().enumerate() {
-                combine(column, down, [tap(0, x), tap(1, x), tap(2, x)]);
+    /// Transforms the weights of nine taps, one after another, into a row of that length for each point.
+    ///
+    /// # Safety
+    /// `points` must have those rows, and no other thread may touch them.
+    pub(crate) unsafe fn transform_weights(self, level: Level, taps: &[f32], points: Block) {
+        // SAFETY: by the contract.
+        dispatch!(level, isa => unsafe {
+            match self {
+                Self::Two => tile::transform_weights::<_, Two>(isa, taps, points),
+                Self::Four => tile::transform_weights::<_, Four>(isa, taps, points),
             }
-            for (x, &across) in F::WEIGHTS.iter().enumerate() {
-                combine(
-                    &mut points[(y * F::SIDE + x) * len..][start..len],
-                    across,
-                    [&line[0], &line[1], &line[2]],
-                );
-            }
-        }
+        });
     }
 }
 

@@ -15,6 +15,38 @@ pub(super) type Pixels = [[*const f32; MAX_SIDE]; MAX_SIDE];
 /// One vector of channels for each pixel that a tile makes.
 pub(super) type Results<I> = [[<I as Isa>::Vector; MAX_OUTPUTS]; MAX_OUTPUTS];
 
+/// Transforms the weights of nine taps, each a whole number of vectors, into the rows of `points`.
+#[inline(always)]
+pub(super) unsafe fn transform_weights<I: Isa, F: Filter>(isa: I, taps: &[f32], points: Block) {
+    let len = taps.len() / 9;
+    for (y, &down) in F::WEIGHTS.iter().enumerate() {
+        for at in (0..len).step_by(I::LANES) {
+            let mut line = [isa.splat(0.0); 3];
+            // SAFETY: each tap has a vector here, and so has each of the caller's rows.
+            unsafe {
+                for x in 0..3 {
+                    let tap = taps.as_ptr().add(x * len + at);
+                    let column = [
+                        isa.load(tap, I::LANES),
+                        isa.load(tap.add(3 * len), I::LANES),
+                        isa.load(tap.add(6 * len), I::LANES),
+                    ];
+                    line[x] = weigh::<I>(down, column);
+                }
+                for (x, &across) in F::WEIGHTS.iter().enumerate() {
+                    isa.store(points.row(y * F::SIDE + x).add(at), I::LANES, weigh::<I>(across, line));
+                }
+            }
+        }
+    }
+}
+
+/// The middle tap comes last, so that one of 0 is recovered exactly.
+#[inline(always)]
+fn weigh<I: Isa>(weights: [f32; 3], taps: [I::Vector; 3]) -> I::Vector {
+    taps[0] * weights[0] + taps[2] * weights[2] + taps[1] * weights[1]
+}
+
 /// Transforms a tile's pixels into the rows of `points`. There must be at least one vector of channels.
 #[inline(always)]
 pub(super) unsafe fn transform_input<I: Isa, F: Filter>(
