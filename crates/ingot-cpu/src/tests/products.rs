@@ -66,6 +66,8 @@ proptest! {
         let [vertical, horizontal] = pads.map(|pad| WindowAxis { kernel: 3, pad, ..WindowAxis::POINT });
         let axes = [(vertical, height + 1), (horizontal, width + 1)];
         let (mut case, window, operands) = convolution(&axes, [batch, 1, inputs, outputs], [true, biased, true]);
+        // Errors are judged against the largest result, so the sums must be no larger than a clamp leaves them.
+        case.inputs[0].as_mut_slice::<f32>().unwrap().iter_mut().for_each(|x| *x /= 16.0);
         let y = case.apply(Op::Conv { window, groups: 1 }, &operands);
         let y = case.tail(y, tail);
         case.check(y, &["winograd"]);
