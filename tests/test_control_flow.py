@@ -70,7 +70,8 @@ def test_nested_loops_with_branches_and_growing_state(passes, stored):
             a2 = If(even) <
                 then_branch = t () => (float[?] grown) {{ grown = Concat <axis = 0> (a, early) }},
                 else_branch = e () => (float[?] raised) {{
-                    raised = Loop("", yes, a) <body = inner (int64 j, bool k, float[?] v) => (bool more, float[?] w) {{
+                    raised = Loop("", yes, a) <body = inner (int64 j, bool k, float[?] v)
+                            => (bool more, float[?] w) {{
                         w = Add(v, v)
                         size = ReduceL1 <keepdims = 0> (w)
                         more = Less(size, limit)
@@ -106,7 +107,8 @@ def test_scan_takes_any_axes_and_directions(length):
         last, p, q = Scan <
             num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [0, 1],
             scan_output_axes = [1, -1], scan_output_directions = [1, 0],
-            body = step (float[2,3] v, float[2,3] x, float[2,3] y) => (float[2,3] w, float[2,3] m, float[2,3] n) {
+            body = step (float[2,3] v, float[2,3] x, float[2,3] y)
+                    => (float[2,3] w, float[2,3] m, float[2,3] n) {
                 m = Mul(v, x)
                 w = Add(m, y)
                 n = Neg(w)
@@ -139,7 +141,9 @@ def test_functions_take_attributes_defaults_overloads_and_optional_inputs():
 
 
 def test_an_error_in_a_function_names_the_call():
-    text = f"g (float[4] x) => (float[4] y) {{ y = local.F(x) }} {LOCAL}> F (x) => (z) {{ z = Softmax <axis = 3> (x) }}"
+    text = f"""
+    g (float[4] x) => (float[4] y) {{ y = local.F(x) }}
+    {LOCAL}> F (x) => (z) {{ z = Softmax <axis = 3> (x) }}"""
     with pytest.raises(ingot.Error, match=r'node "y/z" \(Softmax\)'):
         ingot.InferenceSession(parse(text))
 

@@ -94,7 +94,8 @@ def test_stages_are_shared_when_their_constants_are_equal():
         width = Gather(shape, last)
         real = Cast <to = 1> (width)
         sum = ReduceSum <keepdims = 0> (x)
-        y = If(c) <then_branch = t () => (float a) { a = Div(sum, real) }, else_branch = e () => (float sum) {}>
+        y = If(c) <then_branch = t () => (float a) { a = Div(sum, real) },
+            else_branch = e () => (float sum) {}>
     }""")
     session = ingot.InferenceSession(model)
     for rows in range(1, 6):
@@ -260,3 +261,10 @@ def test_inspect_shows_every_refusal(scratch):
     shown = support.text("inspect", "m.onnx")
     assert "local.Unheard" in shown
     assert 'map values: input "m"' in shown
+
+
+def test_a_long_stored_list_may_decide_shapes():
+    names = ", ".join(f"y{index}" for index in range(3000))
+    text = f"g (float[3000] x) => (float[1] y2999) {{ {names} = Split(x, sizes) }}"
+    session = ingot.InferenceSession(parse(text, {"sizes": np.ones(3000, np.int64)}))
+    assert session.run(None, [np.arange(3000, dtype=np.float32)]) == [2999]

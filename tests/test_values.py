@@ -73,7 +73,8 @@ def test_arithmetic_on_a_sequence_is_refused():
 
 
 EDITS = parse("""
-g (seq(float[?]) s, float[?] x, int64 at) => (seq(float[?]) longer, seq(float[?]) shorter, float[?] one, int64 n) {
+g (seq(float[?]) s, float[?] x, int64 at)
+        => (seq(float[?]) longer, seq(float[?]) shorter, float[?] one, int64 n) {
     longer = SequenceInsert(s, x, at)
     shorter = SequenceErase(s, at)
     one = SequenceAt(s, at)
@@ -95,9 +96,10 @@ def test_a_position_outside_the_sequence_is_refused(at):
 @pytest.mark.parametrize(("split", "new_axis"), [(2, 0), ([1, 0, 4], 0), (1, 1), (None, 1)])
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_splitting_and_joining(split, new_axis, axis):
+    operands = "x, split" if split else "x"
     model = parse(
         f"""g (float[5,5,5] x) => (seq(float[]) parts, float[] y) {{
-            parts = SplitToSequence <axis = {axis}, keepdims = {int(bool(split))}> (x {", split" if split else ""})
+            parts = SplitToSequence <axis = {axis}, keepdims = {int(bool(split))}> ({operands})
             y = ConcatFromSequence <axis = {axis}, new_axis = {new_axis}> (parts)
         }}""",
         {"split": np.array(split)} if split else {},
@@ -128,3 +130,21 @@ def test_an_empty_optional_has_no_element():
     model = parse("g (optional(float[1]) x) => (float[1] y) { y = OptionalGetElement(x) }")
     with pytest.raises(ingot.Error, match="the optional is empty"):
         ingot.InferenceSession(model).run(None, [None])
+
+
+def test_a_map_cannot_nest_sequences():
+    model = parse("""
+    g (seq(float[1]) s) => (seq(float[1]) t) {
+        t = SequenceMap(s) <body = b (float[1] x) => (seq(float[1]) all) { all = Identity(s) }>
+    }""")
+    with pytest.raises(ingot.Error, match="each pass must give a tensor to collect, not a sequence of 1"):
+        ingot.InferenceSession(model).run(None, [[floats(1)]])
+
+
+def test_a_sequence_cannot_decide_a_branch():
+    model = parse("""
+    g (seq(bool) s, float x) => (float y) {
+        y = If(s) <then_branch = t () => (float x) {}, else_branch = e () => (float x) {}>
+    }""")
+    with pytest.raises(ingot.Error, match=r"\(If\): input 0 must be a tensor of numbers"):
+        ingot.InferenceSession(model).run(None, [[], np.float32(1)])

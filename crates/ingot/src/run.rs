@@ -25,13 +25,15 @@ pub(crate) struct Workspace {
     calls: FxHashMap<SourceId, u64>,
 }
 
+/// How many recent segments and spare tensors a workspace keeps. Both lists are searched from end to end.
 const RECENT: usize = 8;
+const SPARE: usize = 512;
 
 /// Tensors that have passed between segments, for use again.
 #[derive(Default)]
 struct Spare {
     tensors: Vec<Arc<Tensor>>,
-    /// How many this run has taken and not replaced. Keeping no more than that bounds the list.
+    /// How many this run has taken and not replaced. It keeps no more, whatever host functions make.
     lent: usize,
 }
 
@@ -51,6 +53,7 @@ impl Spare {
     fn put(&mut self, datum: Datum) {
         if let Datum::Tensor(tensor) = datum
             && self.lent > 0
+            && self.tensors.len() < SPARE
             && Arc::strong_count(&tensor) == 1
         {
             self.lent -= 1;

@@ -112,6 +112,7 @@ fn advance(shape: &Loop, arguments: &mut [Option<Datum>]) -> Result<Vec<Datum>> 
     let (lists, items) = collected.split_at_mut(collected.len() / 2);
     for (list, item) in lists.iter_mut().zip(items) {
         if let (Some(Datum::Sequence(mut list)), Some(item)) = (list.take(), item.take()) {
+            ensure!(item.shape().is_some(), "each pass must give a tensor to collect, not {item}");
             list.push(item);
             results.push(list.into());
         }

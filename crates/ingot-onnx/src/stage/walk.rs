@@ -19,6 +19,10 @@ use crate::plan::{Action, Known, Plan, Slot, Step};
 /// Operators that pick a part of their first input.
 const LOOKUPS: &[&str] = &["Gather", "GatherElements", "GatherND", "Slice"];
 
+/// The bytes that a constant may have if it decides a shape. A value that running gives is part of a key, and
+/// must be small.
+const MAX_DECIDING_CONSTANT: usize = 16 << 20;
+
 /// What a slot holds.
 #[derive(Clone)]
 pub enum Bound {
@@ -244,10 +248,11 @@ impl<'a> Walk<'a> {
         for &index in deciding {
             let Some(&Some(value)) = inputs.get(index) else { continue };
             let ty = self.graph.ty(value);
+            let is_constant = self.graph.as_constant(value).is_some();
+            let limit = if is_constant { MAX_DECIDING_CONSTANT } else { Constant::SMALL_BYTES };
             ensure!(
-                ty.bytes() <= Constant::SMALL_BYTES || self.graph.as_constant(value).is_some(),
-                "input {index} is {ty}, too large to decide a shape or a branch at run time: the limit is {} bytes",
-                Constant::SMALL_BYTES
+                ty.bytes() <= limit,
+                "input {index} is {ty}, too large to decide a shape or a branch: the limit is {limit} bytes"
             );
             match self.graph.known(value)? {
                 Some(tensor) => decided.push((index, tensor)),
@@ -313,12 +318,13 @@ impl<'a> Walk<'a> {
         }))
     }
 
-    /// As [`Self::export`], but a constant needs no command to copy it.
+    /// As [`Self::export`], but a constant that is small or stored needs no command to copy it in each run.
     pub fn hand_on(&mut self, bound: &Bound) -> Result<Carry> {
         if let Bound::Tensor(value) = bound
-            && let Some(tensor) = self.graph.known(*value)?
+            && let Some(constant) = self.graph.as_constant(*value)
+            && (constant.is_small() || constant.depth() == 0)
         {
-            return Ok(Carry::Fixed(Datum::Tensor(tensor)));
+            return Ok(Carry::Fixed(Datum::Tensor(ingot_reference::constant(constant)?)));
         }
         Ok(self.export(bound))
     }
