@@ -59,11 +59,10 @@ pub(crate) fn derive(derivations: &[Derivation], memo: &Memo, cpu: Cpu) -> Resul
         let failure = OnceLock::new();
         pool::run(cpu.threads, pieces.len(), &|task, _| {
             let (job, piece) = pieces[task];
-            // SAFETY: the blanks outlive the jobs, and each piece is filled once.
-            if failure.get().is_none()
-                && let Err(error) = unsafe { job.fill(piece, cpu.level) }
-            {
-                failure.get_or_init(|| error);
+            if failure.get().is_none() {
+                // SAFETY: the blanks outlive the jobs, and each piece is filled once.
+                let filled = unsafe { job.fill(piece, cpu.level) };
+                filled.unwrap_or_else(|error| _ = failure.set(error));
             }
         });
         failure.into_inner().map_or(Ok(()), Err)

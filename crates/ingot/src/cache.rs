@@ -23,6 +23,11 @@ impl<T> Cache<T> {
         Self { entries: FxHashMap::default(), budget, most, bytes: 0, clock: 0 }
     }
 
+    /// Makes the budget at least this large.
+    pub(crate) fn reserve(&mut self, budget: usize) {
+        self.budget = self.budget.max(budget);
+    }
+
     /// The entries and their bytes.
     pub(crate) fn size(&self) -> (usize, usize) {
         (self.entries.len(), self.bytes)

@@ -20,11 +20,17 @@ const CACHE_BYTES: usize = 64 << 20;
 /// How many segments it keeps, however small they are.
 const CACHE_SEGMENTS: usize = 4096;
 
+/// Leaves room for the weights twice, as other shapes may need them in another layout.
+fn cache_budget(weight_bytes: usize, max_memory: usize) -> usize {
+    (CACHE_BYTES + 2 * weight_bytes).min(max_memory)
+}
+
 pub(crate) struct Compiler {
     device: Box<dyn Device>,
     rewrites: Option<ingot_optimize::Options>,
     memo: Arc<Memo>,
     segments: Mutex<Cache<Compiled>>,
+    max_memory: usize,
     /// Held while compiling, so that threads which meet a new shape together compile it once.
     compiling: Mutex<()>,
     programs: AtomicU64,
@@ -102,15 +108,16 @@ impl Compiler {
             DeviceKind::Cpu => (Box::new(cpu), options.optimize),
             DeviceKind::Reference => (Box::new(Reference), false),
         };
-        let budget = CACHE_BYTES + 2 * model.summary().weight_bytes as usize;
+        let max_memory = options.max_memory.unwrap_or(usize::MAX);
         Ok(Self {
             device,
             rewrites: optimize.then_some(rewrites),
             memo: model.memo.clone(),
             segments: Mutex::new(Cache::new(
-                budget.min(options.max_memory.unwrap_or(budget)),
+                cache_budget(model.summary().weight_bytes as usize, max_memory),
                 CACHE_SEGMENTS,
             )),
+            max_memory,
             compiling: Mutex::default(),
             programs: AtomicU64::new(0),
         })
@@ -148,7 +155,10 @@ impl Compiler {
             let bytes = size_of::<Compiled>()
                 + compiled.cost.footprint.added_bytes
                 + arguments.chain(&compiled.results).map(held).sum::<usize>();
-            lock(&self.segments).insert(key, compiled.clone(), bytes);
+            let mut segments = lock(&self.segments);
+            // Weights can be several times larger as kernels need them than in their file.
+            segments.reserve(cache_budget(compiled.cost.footprint.constant_bytes, self.max_memory));
+            segments.insert(key, compiled.clone(), bytes);
             Ok(compiled)
         })
     }

@@ -129,7 +129,7 @@ fn check(graph: &Graph, inputs: &[Tensor], original: &Graph, tolerance: f64) -> 
     Level::all().into_iter().map(at_level).collect()
 }
 
-/// Runs in memory that is full of NaN, so that reading what was never written shows.
+/// Runs in memory that is full of NaN, so that reading what was never written shows. No kernel may allocate.
 fn run(cpu: Cpu, graph: &Graph, inputs: &[Tensor]) -> (Vec<Tensor>, Vec<String>) {
     struct Names(Vec<String>);
     impl Observer for Names {
@@ -145,6 +145,10 @@ fn run(cpu: Cpu, graph: &Graph, inputs: &[Tensor]) -> (Vec<Tensor>, Vec<String>)
     outputs.iter_mut().for_each(|output| output.bytes_mut().fill(0xff));
     let (inputs, mut names) = (inputs.iter().map(Tensor::view).collect::<Vec<_>>(), Names(Vec::new()));
     executable.run(&inputs, &mut outputs, &mut arena, Some(&mut names), &mut || Ok(())).unwrap();
+    if cpu.threads == 1 && !names.0.iter().any(|name| name == "reference") {
+        let again = || executable.run(&inputs, &mut outputs, &mut arena, None, &mut || Ok(())).unwrap();
+        assert_eq!(allocation_counter::measure(again).count_total, 0, "{:?} allocate", names.0);
+    }
     (outputs, names.0)
 }
 
