@@ -54,6 +54,7 @@ struct Inner {
     ty: TensorType,
     key: Key,
     depth: usize,
+    largest_stored: usize,
     recipe: Recipe,
     value: OnceLock<Arc<Tensor>>,
 }
@@ -85,7 +86,14 @@ impl Constant {
     }
 
     fn new(ty: TensorType, key: Key, depth: usize, recipe: Recipe) -> Self {
-        Self(Arc::new(Inner { ty, key, depth, recipe, value: OnceLock::new() }), Role::Operand)
+        let largest_stored = match &recipe {
+            Recipe::Derived(_, operands) => operands.iter().map(Self::largest_stored).max().unwrap_or(0),
+            _ => ty.shape.elements(),
+        };
+        Self(
+            Arc::new(Inner { ty, key, depth, largest_stored, recipe, value: OnceLock::new() }),
+            Role::Operand,
+        )
     }
 
     /// The same constant, from which a graph derives no others. Parts that differ from one graph to the next are
@@ -113,6 +121,11 @@ impl Constant {
     /// The longest chain of derivations in the recipe.
     pub fn depth(&self) -> usize {
         self.0.depth
+    }
+
+    /// The elements of the largest literal or weight in the recipe.
+    pub(crate) fn largest_stored(&self) -> usize {
+        self.0.largest_stored
     }
 
     /// How the value is obtained.

@@ -5,6 +5,10 @@ use smallvec::SmallVec;
 
 use crate::{Constant, Error, Op, Result, SourceId};
 
+/// How many times larger a derived constant may be than the largest stored one behind it. Joining a value to itself
+/// again and again would otherwise make a recipe whose parts no memory limit counts.
+const MAX_GROWTH: usize = 256;
+
 /// The result of a node, which also names the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(u32);
@@ -129,7 +133,9 @@ impl Graph {
         let constants: Vec<_> =
             operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect::<Option<_>>()?;
         let read: usize = constants.iter().map(|constant| constant.ty().shape.elements()).sum();
-        let compact = result.bytes() <= Constant::SMALL_BYTES || result.shape.elements() <= read;
+        let stored = constants.iter().map(Constant::largest_stored).fold(Constant::SMALL_BYTES, usize::max);
+        let compact = result.bytes() <= Constant::SMALL_BYTES
+            || result.shape.elements() <= read.min(stored.saturating_mul(MAX_GROWTH));
         let table_lookup =
             matches!(op, Op::Gather(_)) && !constants[0].is_small() && result.shape.elements() * 2 < read;
         let shallow = constants.iter().all(|constant| constant.depth() < Constant::MAX_DEPTH);
@@ -302,6 +308,17 @@ mod tests {
         assert!(graph.as_constant(few).is_some() && graph.as_constant(many).is_none());
         let again = graph.broadcast(row, &[4, 3]).unwrap();
         assert_eq!(graph.as_constant(few), graph.as_constant(again));
+    }
+
+    #[test]
+    fn doubling_a_constant_does_not_fold_for_ever() {
+        let mut graph = Graph::new();
+        let mut x = graph.literal(Tensor::vector(&[1f32]));
+        for doublings in 1..=32 {
+            let negated = graph.unary(UnaryOp::Neg, x).unwrap();
+            x = graph.apply(Op::Concat(0), &[x, negated]).unwrap();
+            assert_eq!(graph.as_constant(x).is_some(), doublings <= 22);
+        }
     }
 
     #[test]
