@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use ingot_tensor::{Shape, Tensor};
+use ingot_tensor::{ALIGNMENT, OutOfMemory, Shape, Tensor, allowance};
 
 use crate::{Error, Result};
 
@@ -131,6 +131,24 @@ impl Strings {
         Ok(Self { shape, values, bytes })
     }
 
+    /// Builds strings one by one, each drawing on the thread's [`allowance`]. They must fill the shape.
+    pub fn collect(
+        shape: impl Into<Shape>,
+        texts: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self> {
+        let (shape, mut values) = (shape.into(), Vec::new());
+        let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        let bytes = count.saturating_mul(size_of::<String>());
+        allowance::draw(bytes)?;
+        values.try_reserve_exact(count).map_err(|_| OutOfMemory { bytes })?;
+        for text in texts {
+            let text: String = text.into();
+            allowance::draw(text.len())?;
+            values.push(text);
+        }
+        Self::new(shape, values)
+    }
+
     /// The size of each axis.
     pub fn shape(&self) -> &Shape {
         &self.shape
@@ -150,6 +168,9 @@ pub struct Sequence {
 }
 
 impl Sequence {
+    /// Roughly what an element takes beside its values, so that many small ones count as well.
+    pub const ELEMENT_BYTES: usize = size_of::<Datum>() + size_of::<Tensor>() + ALIGNMENT;
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.elements.len()
@@ -172,13 +193,13 @@ impl Sequence {
 
     /// Appends an element.
     pub fn push(&mut self, element: Datum) {
-        self.bytes += element.bytes();
+        self.bytes += Self::ELEMENT_BYTES + element.bytes();
         self.elements.push_back_mut(element);
     }
 
     /// Drops the last element, if there is one.
     pub fn drop_last(&mut self) {
-        self.bytes -= self.elements.last().map_or(0, Datum::bytes);
+        self.bytes -= self.elements.last().map_or(0, |last| Self::ELEMENT_BYTES + last.bytes());
         self.elements.drop_last_mut();
     }
 }

@@ -69,6 +69,8 @@ pub struct HostCall {
 }
 
 /// Takes its arguments, which it may consume, and how often this run has called it before for the same node.
+///
+/// Whatever it builds that can outgrow its arguments must draw on the thread's [`ingot_tensor::allowance`].
 pub type HostFunction = Box<dyn Fn(&mut [Option<Datum>], u64) -> Result<Vec<Datum>> + Send + Sync>;
 
 /// Where a value that a [`Segment`] hands on comes from.

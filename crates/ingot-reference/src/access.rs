@@ -1,7 +1,7 @@
 //! Reading and writing the elements of tensors of any type as [`Number`]s.
 
 use ingot_graph::Result;
-use ingot_tensor::{OutOfMemory, TensorView, TensorViewMut};
+use ingot_tensor::{OutOfMemory, TensorView, TensorViewMut, allowance};
 
 use crate::number::{Load, Number, Store};
 
@@ -58,6 +58,7 @@ pub fn bias<N: Number>(bias: Option<&TensorView<'_>>, channels: usize) -> Result
 pub fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let mut collected = Vec::new();
     let bytes = items.len().saturating_mul(size_of::<T>());
+    allowance::draw(bytes)?;
     collected.try_reserve_exact(items.len()).map_err(|_| OutOfMemory { bytes })?;
     collected.extend(items);
     Ok(collected)

@@ -1,9 +1,11 @@
 use std::ops::{Deref, DerefMut};
 
+use crate::allowance;
+
 /// Bytes to which buffers are aligned: a cache line, and the widest vector.
 pub const ALIGNMENT: usize = 64;
 
-/// The system refused an allocation.
+/// The system, or the thread's [`allowance`], refused an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not enough memory: cannot allocate {bytes} bytes")]
 pub struct OutOfMemory {
@@ -23,6 +25,7 @@ pub struct Buffer {
 impl Buffer {
     /// Allocates `len` zero bytes.
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
+        allowance::draw(len)?;
         let storage: Vec<u8> = bytemuck::try_zeroed_vec(len.saturating_add(ALIGNMENT))
             .map_err(|()| OutOfMemory { bytes: len })?;
         let start = storage.as_ptr().align_offset(ALIGNMENT);

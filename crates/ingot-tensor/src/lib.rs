@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod allowance;
 mod buffer;
 mod dtype;
 mod layout;

@@ -164,8 +164,12 @@ impl Run<'_, '_> {
         let Some(HostCall { function, source, .. }) = &compiled.host else { return Ok(()) };
 
         let calls = self.workspace.calls.entry(*source).or_default();
-        let results =
-            function(&mut arguments, *calls).map_err(|error| RunError { error, origin: (*source).into() })?;
+        let mut call = || function(&mut arguments, *calls);
+        let results = match &mut self.budget {
+            Some(budget) => budget.confine(call),
+            None => call(),
+        };
+        let results = results.map_err(|error| RunError { error, origin: (*source).into() })?;
         *calls += 1;
         arguments.into_iter().flatten().for_each(|argument| self.workspace.spare.put(argument));
         for (value, carry) in values.iter_mut().zip(&compiled.results) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ingot_graph::{Datum, Op, Result, ensure};
-use ingot_tensor::{DType, Tensor};
+use ingot_tensor::{DType, Tensor, allowance};
 
 use super::arrays::{apply, sort_key, zeros};
 use super::node::axis;
@@ -42,6 +42,9 @@ fn unique(call: &Call) -> Result<Vec<Datum>> {
     let (x, axis) = slices(call, &table)?;
     let len = x.shape()[axis];
     ensure!(len == 0 || x.shape().elements() > 0, "the slices of {} along axis {axis} are empty", x.shape());
+    // A key for each element; for each slice, its entries in the two lists below and in the three results.
+    allowance::draw_for::<u64>(x.shape().elements())?;
+    allowance::draw_for::<[usize; 9]>(len)?;
     let order = [axis].into_iter().chain((0..x.shape().len()).filter(|&other| other != axis));
     let keys = sort_keys(&apply(Op::Transpose(order.collect()), &[&x])?)?;
     let mut slices: Vec<_> = keys.chunks(keys.len().checked_div(len).unwrap_or(1)).zip(0..).collect();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ingot_graph::{Datum, Error, Result, Sequence, ensure};
-use ingot_tensor::{Bool, DType, Shape, Tensor, TensorType};
+use ingot_tensor::{Bool, DType, Shape, Tensor, TensorType, allowance};
 
 use super::node::{axis, sizes};
 use super::{ANY, Call, Operator, host, op};
@@ -136,6 +136,7 @@ fn split(call: &Call) -> Result<Vec<Datum>> {
     };
     let total = lengths.iter().try_fold(0usize, |total, &length| total.checked_add(length));
     ensure!(total == Some(size), "the split {lengths:?} does not add up to {size}");
+    allowance::draw(lengths.len() * Sequence::ELEMENT_BYTES)?;
     let keeps_axis = listed.is_some() || call.get_or("keepdims", true)?;
     let (unit, mut start) = (x.shape()[axis + 1..].iter().product::<usize>() * x.dtype().size(), 0);
     let part = |length: usize| {

@@ -1,12 +1,16 @@
 //! Runs a node outside the core: at the end of a segment or, if its inputs are constant, at once.
 
 use ingot_graph::{Carry, Constant, Datum, Error, Result};
+use ingot_tensor::allowance;
 use smallvec::SmallVec;
 
 use super::walk::{Bound, Flow, Walk};
 use crate::MAX_RANK;
 use crate::ops::{Call, Host, Node, Operator, lowered};
 use crate::plan::{Action, Known, Plan, Step};
+
+/// The memory that a node may take while it is lowered. One that needs more is left to the run, which has a budget.
+const MAX_FOLDED_BYTES: usize = 1 << 20;
 
 /// What runs a node on the host.
 #[derive(Clone, Copy)]
@@ -58,8 +62,12 @@ impl Walk<'_> {
         may_fold: bool,
         bounds: &[Option<Bound>],
     ) -> Result<Flow> {
-        if may_fold && let Some(arguments) = self.small_constants(bounds)? {
-            for (slot, result) in step.outputs.iter().zip(runner.run(self.plan, step, &arguments, 0)?) {
+        if may_fold
+            && let Some(arguments) = self.small_constants(bounds)?
+            && let Ok(results) =
+                allowance::within(MAX_FOLDED_BYTES, || runner.run(self.plan, step, &arguments, 0))
+        {
+            for (slot, result) in step.outputs.iter().zip(results?) {
                 let bound = self.known(&Known::from(result));
                 self.bind(&[*slot], [bound])?;
             }

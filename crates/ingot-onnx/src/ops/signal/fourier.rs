@@ -1,7 +1,7 @@
 //! Fourier transforms, in float64. The last axis holds a real part and perhaps an imaginary one.
 
 use ingot_graph::{Datum, Result, ensure};
-use ingot_tensor::DType;
+use ingot_tensor::{DType, allowance};
 use rustfft::num_complex::Complex64;
 use rustfft::{FftDirection, FftPlanner};
 
@@ -12,6 +12,9 @@ use crate::ops::{Call, unsupported};
 
 /// A plan takes memory in proportion to its length, which a model must not be able to choose freely.
 const MAX_PADDED: usize = 1 << 24;
+
+/// Roughly the lanes' worth of memory in a plan and its buffers, for a length with a large prime factor.
+const PLAN_LANES: usize = 10;
 
 /// The number of parts in each element.
 fn parts(shape: &[usize]) -> Result<usize> {
@@ -30,10 +33,11 @@ fn transform(
     direction: FftDirection,
     load: impl Fn(usize, &mut [Complex64]),
     mut store: impl FnMut(usize, &[Complex64]),
-) {
+) -> Result<()> {
     if lanes == 0 {
-        return;
+        return Ok(());
     }
+    allowance::draw_for::<[Complex64; PLAN_LANES]>(len)?;
     let plan = FftPlanner::new().plan_fft(len, direction);
     let [mut lane, mut scratch] = [len, plan.get_inplace_scratch_len()].map(|len| vec![Complex64::ZERO; len]);
     for index in 0..lanes {
@@ -42,6 +46,7 @@ fn transform(
         plan.process_with_scratch(&mut lane, &mut scratch);
         store(index, &lane);
     }
+    Ok(())
 }
 
 pub fn dft(call: &Call) -> Result<Vec<Datum>> {
@@ -84,7 +89,7 @@ pub fn dft(call: &Call) -> Result<Vec<Datum>> {
             let both = [point.re, point.im].map(|part| part / divisor as f64);
             output[offset(lane, at, kept) * out_parts..][..out_parts].copy_from_slice(&both[..out_parts]);
         }
-    });
+    })?;
     result_as(y, x.dtype())
 }
 
@@ -119,6 +124,6 @@ pub fn stft(call: &Call) -> Result<Vec<Datum>> {
         {
             *parts = [point.re, point.im];
         }
-    });
+    })?;
     result_as(y, x.dtype())
 }

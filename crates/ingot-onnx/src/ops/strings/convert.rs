@@ -27,7 +27,7 @@ pub fn cast_like(call: &Call) -> Result<Vec<Datum>> {
 fn convert(x: &Datum, dtype: Option<DType>) -> Result<Vec<Datum>> {
     match (x, dtype) {
         (_, Some(dtype)) => result_as(parse(x.strings()?, dtype)?, dtype),
-        (Datum::Tensor(x), None) => Ok(vec![Strings::new(x.shape().clone(), print(x)?)?.into()]),
+        (Datum::Tensor(x), None) => Ok(vec![print(x)?.into()]),
         (_, None) => x.strings().map(|_| vec![x.clone()]),
     }
 }
@@ -46,16 +46,20 @@ fn parse(x: &Strings, dtype: DType) -> Result<Tensor> {
 }
 
 /// The shortest plain decimals that read back as the same numbers.
-fn print(x: &Tensor) -> Result<Vec<String>> {
+fn print(x: &Tensor) -> Result<Strings> {
     let real = |value: f64| match value {
         f64::INFINITY => "INF".into(),
         f64::NEG_INFINITY => "-INF".into(),
         _ if x.dtype() == DType::F64 => value.to_string(),
         _ => (value as f32).to_string(),
     };
-    Ok(match x.dtype() {
-        dtype if dtype.is_float() => x.view().to_f64().map(real).collect(),
-        DType::U64 => x.as_slice::<u64>()?.iter().map(u64::to_string).collect(),
-        _ => arrays::cast(x, DType::I64)?.as_slice::<i64>()?.iter().map(i64::to_string).collect(),
-    })
+    let shape = x.shape().clone();
+    match x.dtype() {
+        dtype if dtype.is_float() => Strings::collect(shape, x.view().to_f64().map(real)),
+        DType::U64 => Strings::collect(shape, x.as_slice::<u64>()?.iter().map(u64::to_string)),
+        _ => Strings::collect(
+            shape,
+            arrays::cast(x, DType::I64)?.as_slice::<i64>()?.iter().map(i64::to_string),
+        ),
+    }
 }

@@ -39,7 +39,7 @@ fn concat(call: &Call) -> Result<Vec<Datum>> {
     let indices = [stretched(left)?, stretched(right)?];
     let pairs = indices[0].as_slice::<i64>()?.iter().zip(indices[1].as_slice::<i64>()?);
     let joined = pairs.map(|(&a, &b)| [&*left.values()[a as usize], &right.values()[b as usize]].concat());
-    Ok(vec![Strings::new(shape, joined.collect())?.into()])
+    Ok(vec![Strings::collect(shape, joined)?.into()])
 }
 
 fn split(call: &Call) -> Result<Vec<Datum>> {
@@ -51,10 +51,9 @@ fn split(call: &Call) -> Result<Vec<Datum>> {
     });
     let rows: Vec<_> = rows.collect();
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let padded =
-        rows.iter().flat_map(|row| (0..width).map(|at| row.get(at).copied().unwrap_or("").to_owned()));
+    let padded = rows.iter().flat_map(|row| (0..width).map(|at| row.get(at).copied().unwrap_or("")));
     let counts: Vec<_> = rows.iter().map(|row| row.len() as i64).collect();
-    let parts = Strings::new([&x.shape()[..], &[width]].concat(), padded.collect())?;
+    let parts = Strings::collect([&x.shape()[..], &[width]].concat(), padded)?;
     Ok(vec![parts.into(), Tensor::new(x.shape().clone(), &counts)?.into()])
 }
 

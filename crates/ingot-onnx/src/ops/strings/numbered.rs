@@ -37,9 +37,9 @@ impl<'a> Numbered<'a> {
         if source.strings().is_err() {
             return Ok(result.into());
         }
-        let text = |&number: &u64| self.0.get(number as usize).map(|&text| text.to_owned());
-        let texts = result.as_slice::<u64>()?.iter().filter_map(text).collect();
-        Ok(Strings::new(result.shape().clone(), texts)?.into())
+        let texts =
+            result.as_slice::<u64>()?.iter().filter_map(|&number| self.0.get(number as usize).copied());
+        Ok(Strings::collect(result.shape().clone(), texts)?.into())
     }
 }
 

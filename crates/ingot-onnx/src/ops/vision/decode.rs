@@ -2,10 +2,11 @@
 
 use std::io::Cursor;
 
-use image::{ImageError, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageReader, Limits, RgbImage};
 use ingot_graph::{Datum, Error, Result};
-use ingot_tensor::Tensor;
+use ingot_tensor::{DType, allowance};
 
+use crate::ops::arrays::zeros;
 use crate::ops::{Call, unsupported};
 
 /// How JPEG 2000 starts: as a file, and as a bare stream.
@@ -27,8 +28,9 @@ pub fn image_decoder(call: &Call) -> Result<Vec<Datum>> {
         ((sum + WHOLE / 2) / WHOLE) as u8
     };
     let levels = image.pixels().flat_map(|pixel| channels.iter().map(|shares| mix(pixel.0, shares)));
-    let shape = [image.height() as usize, image.width() as usize, channels.len()];
-    Ok(vec![Tensor::new(shape, &levels.collect::<Vec<_>>())?.into()])
+    let mut y = zeros(DType::U8, [image.height() as usize, image.width() as usize, channels.len()])?;
+    y.bytes_mut().iter_mut().zip(levels).for_each(|(y, level)| *y = level);
+    Ok(vec![y.into()])
 }
 
 /// A damaged file gives an empty image, as ONNX asks.
@@ -37,7 +39,17 @@ fn decode(file: &[u8]) -> Result<RgbImage> {
         return unsupported("JPEG 2000");
     }
     let Ok(format) = image::guess_format(file) else { return Ok(RgbImage::default()) };
-    match ImageReader::with_format(Cursor::new(file), format).decode() {
+    let decoder = ImageReader::with_format(Cursor::new(file), format).into_decoder();
+    if let Ok(decoder) = &decoder {
+        let (width, height) = decoder.dimensions();
+        allowance::draw(decoder.total_bytes() as usize)?;
+        allowance::draw_for::<[u8; 3]>(width as usize * height as usize)?;
+    }
+    let image = decoder.and_then(|decoder| {
+        Limits::default().reserve(decoder.total_bytes())?;
+        DynamicImage::from_decoder(decoder)
+    });
+    match image {
         Ok(image) => Ok(image.into_rgb8()),
         Err(ImageError::Unsupported(error)) => unsupported(format_args!("this image ({error})")),
         Err(ImageError::Limits(error)) => Err(Error::Memory(format!("the image is too large: {error}"))),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ingot_graph::{Datum, Op, Result, ensure};
-use ingot_tensor::{DType, Tensor};
+use ingot_tensor::{DType, Tensor, allowance};
 
 use crate::ops::arrays::{apply, cast, result_as, zeros};
 use crate::ops::node::sizes;
@@ -143,6 +143,9 @@ pub fn roi_align(call: &Call) -> Result<Vec<Datum>> {
     let is_finite = regions.as_flattened().iter().all(|corner| (2.0 * corner * scale).is_finite());
     ensure!(is_finite, "a region has a corner that is not finite");
 
+    // The samples of a row of bins are kept together. Without a ratio, their taps lie about a pixel apart.
+    allowance::draw_for::<Samples>(bins[1])?;
+    allowance::draw_for::<[(usize, f32); 2]>(bins[1].saturating_mul(ratio.max(1) as usize))?;
     let span = |region: usize, axis: usize, size: usize, bin: usize| {
         let shift = if is_shifted { 0.5 } else { 0.0 };
         let [start, end] = [1, 3].map(|at| regions[region][at - axis] * scale - shift);
