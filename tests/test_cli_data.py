@@ -4,6 +4,7 @@ import base64
 import io
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -29,6 +30,26 @@ def test_every_type_order_and_byte_order(save_archive):
     assert actual.keys() == expected.keys()
     for name, array in expected.items():
         assert_same(actual[name], array)
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        *((name, np.float32) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn")),
+        *((name, np.int8) for name in ("int4", "uint4", "int2")),
+    ],
+)
+def test_types_that_numpy_lacks_are_stored_wider(name, stored):
+    dtype = np.dtype(getattr(ml_dtypes, name))
+    every_value = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype).astype(stored)
+    np.save("x.npy", every_value)
+    assert_same(received({"x": (dtype, ["n"])}, "-i", "x.npy")["x"], every_value)
+
+
+def test_they_are_never_rounded():
+    np.save("x.npy", np.float32([1, 257]))
+    message = refusal("run", save(echo_model({"x": (ml_dtypes.bfloat16, [2])})), "-i", "x.npy")
+    assert 'input "x": x.npy: bfloat16 cannot hold 257 exactly' in message
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use ingot::{DType, Element, Error, Result, Tensor, TensorType, ValueInfo, with_element};
+use ingot::{DType, Error, Result, Tensor, TensorType, ValueInfo};
 
+use super::convert::exactly;
 use super::image::read_image;
 use super::spec::{self, Feed, Pattern, Source};
 use super::{
@@ -154,7 +155,12 @@ impl Parts<'_> {
         Ok(())
     }
 
-    fn add_file(&mut self, index: usize, tensor: Tensor, path: &Path) -> Result<()> {
+    fn add_file(&mut self, index: usize, mut tensor: Tensor, path: &Path) -> Result<()> {
+        let input = &self.loader.inputs[index];
+        if let Some(dtype) = input.dtype.filter(|&dtype| !dtype.is_in_numpy() && dtype != tensor.dtype()) {
+            let converted = exactly(tensor.view(), dtype).map_err(|error| error.within(path.display()));
+            tensor = converted.map_err(about(input))?;
+        }
         self.add(index, tensor, path.display().to_string(), Vec::new())
     }
 
@@ -247,10 +253,6 @@ impl Parts<'_> {
 }
 
 fn shape_tensor(dtype: DType, sizes: &[usize]) -> Result<Tensor> {
-    let sizes = || sizes.iter().map(|&size| size as f64);
-    let tensor = with_element!(dtype, T => Tensor::vector(&sizes().map(T::narrow).collect::<Vec<_>>()));
-    match tensor.view().to_f64().eq(sizes()) {
-        true => Ok(tensor),
-        false => Err(Error::Argument(format!("the sizes of --shape do not fit {dtype}"))),
-    }
+    let sizes: Vec<_> = sizes.iter().map(|&size| size as u64).collect();
+    exactly(Tensor::vector(&sizes).view(), dtype).map_err(|error| error.within("--shape"))
 }

@@ -1,5 +1,6 @@
 //! The one way from what a user names to the tensors that a model takes.
 
+mod convert;
 mod image;
 mod loader;
 mod npy;

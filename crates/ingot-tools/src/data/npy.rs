@@ -10,6 +10,7 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::convert::{exactly, stored_type};
 use crate::file::{Draft, cannot_read, cannot_write, extension};
 
 /// Reads a `.npy` file.
@@ -49,8 +50,12 @@ impl NpzWriter {
         Ok(Self { archive: ZipWriter::new(BufWriter::new(Draft::create(path)?)), path: path.into() })
     }
 
-    /// Adds an array.
+    /// Adds an array. One of a type that numpy lacks is widened to float32 or int8.
     pub fn add(&mut self, name: &str, tensor: TensorView<'_>) -> Result<()> {
+        let stored = stored_type(tensor.dtype());
+        if stored != tensor.dtype() {
+            return self.add(name, exactly(tensor, stored)?.view());
+        }
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let started = self.archive.start_file(format!("{name}.npy"), options.large_file(true));
         let written = started.map_err(io::Error::from).and_then(|()| encode(&mut self.archive, tensor));
@@ -64,7 +69,7 @@ impl NpzWriter {
     }
 }
 
-/// numpy's letter for a kind of type, which is the first of its name. It has none for bfloat16.
+/// numpy's letter for a kind of type, which is the first of its name. It has none for those of `ml_dtypes`.
 fn type_char(dtype: DType) -> Option<TypeChar> {
     dtype.name().chars().next().and_then(TypeChar::from_char).filter(|_| dtype.is_in_numpy())
 }
@@ -82,7 +87,10 @@ fn element_type(header: &NpyHeader) -> io::Result<(DType, Endianness)> {
     {
         return Ok((dtype, plain.endianness()));
     }
-    Err(io::Error::other(format!("its type {} is not a float, integer or boolean", header.dtype().descr())))
+    Err(io::Error::other(format!(
+        "its type {} is not a float, integer or boolean of numpy's own; save one of those, such as float32",
+        header.dtype().descr()
+    )))
 }
 
 fn decode(mut reader: impl Read) -> io::Result<Tensor> {
