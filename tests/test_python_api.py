@@ -65,6 +65,10 @@ def test_feeds_go_by_name_or_by_position(arithmetic, scratch):
             assert_same(arithmetic.run(None, feeds), [A + B, A - B])
 
 
+def test_keywords_are_those_of_onnxruntime(arithmetic):
+    assert_same(arithmetic.run(output_names=["sum"], input_feed={"left": A, "right": B}), [A + B])
+
+
 def test_outputs_come_in_the_order_asked_for(arithmetic):
     assert_same(arithmetic.run([], [A, B]), [A + B, A - B])
     assert_same(arithmetic.run(["difference", "sum"], [A, B]), [A - B, A + B])

@@ -80,27 +80,19 @@ impl InferenceSession {
 
     /// Runs the model, and returns the named outputs; None or [] names them all.
     ///
-    /// `feeds` maps input names to arrays, or lists the arrays in the order of `get_inputs()`.
+    /// `input_feed` maps input names to arrays, or lists the arrays in the order of `get_inputs()`.
     fn run<'py>(
         &self,
         output_names: Option<Vec<PyBackedStr>>,
-        feeds: &Bound<'py, PyAny>,
+        input_feed: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let py = feeds.py();
+        let py = input_feed.py();
         let position = |name: &PyBackedStr| ingot::position(self.session.outputs(), "output", name);
         let wanted: Few<_> =
             output_names.iter().flatten().map(position).collect::<Result<_, _>>().map_err(error)?;
-        let outputs = if let Ok(feeds) = feeds.cast::<PyDict>() {
-            self.run_named(feeds)
-        } else if feeds.is_instance_of::<PyList>() || feeds.is_instance_of::<PyTuple>() {
-            self.run_in_order(feeds)
-        } else if let Ok(feeds) = feeds.cast::<PyMapping>() {
-            self.run_named(&PyDict::from_sequence(feeds.items()?.as_any())?)
-        } else {
-            Err(error(format!("feeds must be a dict or a list of arrays, not {}", feeds.get_type().name()?)))
-        };
+        let outputs = self.run_all(input_feed)?;
         let arrays: Few<_> =
-            outputs?.into_iter().map(|output| into_python(py, output)).collect::<PyResult<_>>()?;
+            outputs.into_iter().map(|output| into_python(py, output)).collect::<PyResult<_>>()?;
         match wanted.is_empty() {
             true => PyList::new(py, arrays),
             false => PyList::new(py, wanted.iter().map(|&index| &arrays[index])),
@@ -132,6 +124,18 @@ impl InferenceSession {
 }
 
 impl InferenceSession {
+    fn run_all(&self, feeds: &Bound<'_, PyAny>) -> PyResult<Vec<Datum>> {
+        if let Ok(feeds) = feeds.cast::<PyDict>() {
+            self.run_named(feeds)
+        } else if feeds.is_instance_of::<PyList>() || feeds.is_instance_of::<PyTuple>() {
+            self.run_in_order(feeds)
+        } else if let Ok(feeds) = feeds.cast::<PyMapping>() {
+            self.run_named(&PyDict::from_sequence(feeds.items()?.as_any())?)
+        } else {
+            Err(error(format!("inputs must be a dict or a list of arrays, not {}", feeds.get_type().name()?)))
+        }
+    }
+
     fn run_named(&self, feeds: &Bound<'_, PyDict>) -> PyResult<Vec<Datum>> {
         let declared = self.session.inputs();
         let read = |(name, value): (Bound<'_, PyAny>, _)| {
