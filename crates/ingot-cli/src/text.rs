@@ -58,10 +58,12 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// A number to four significant digits, with an exponent if it is very large or small.
 pub(crate) fn number(value: f64) -> String {
-    match value.abs() {
+    let scientific = format!("{value:.3e}");
+    // Rounding may carry into the next power of ten, so the size is taken after it.
+    match scientific.parse().unwrap_or(value).abs() {
         0.0 => "0".into(),
         size @ 1e-4..1e7 => format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize),
-        _ => format!("{value:.3e}"),
+        _ => scientific,
     }
 }
 
@@ -97,6 +99,7 @@ mod tests {
     fn numbers_keep_four_digits() {
         let shown = [0.0, 0.99934, -12.3456, 12345.6, 3.2e-7, f64::NAN].map(number);
         assert_eq!(shown, ["0", "0.9993", "-12.35", "12346", "3.200e-7", "NaN"]);
+        assert_eq!([0.099_999_9, 9.9999].map(number), ["0.1000", "10.00"]);
         assert_eq!([885.0, 52_300.0, 25_557_032.0].map(count), ["885", "52.30 k", "25.56 M"]);
     }
 }

@@ -47,7 +47,7 @@ pub struct Declared(pub ValueInfo);
 /// The cost of one run on inputs of given shapes.
 #[derive(Clone, Debug, Serialize)]
 pub struct RunPlan {
-    /// Whether it covers the whole model. It stops where a shape or a branch depends on data.
+    /// Whether it covers the whole model. It stops where the rest cannot be planned without data.
     pub complete: bool,
     /// The inputs that it is for.
     pub inputs: Vec<Declared>,

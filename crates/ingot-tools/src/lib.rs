@@ -24,8 +24,7 @@ pub fn check_precision(bits: i64) -> Result<()> {
 }
 
 /// A number of bytes, such as `4096`, `512MiB` or `1.5 GB`.
-pub fn parse_size(text: &str) -> ingot::Result<usize> {
+pub fn parse_size(text: &str) -> Result<usize> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
-    bytes
-        .ok_or_else(|| ingot::Error::Argument(format!("{text:?} is not a size; write it like 512MiB or 2GB")))
+    bytes.ok_or_else(|| Error::Argument(format!("{text:?} is not a size; write it like 512MiB or 2GB")))
 }

@@ -81,7 +81,7 @@ impl Job for Bench {
             [
                 "throughput".into(),
                 format!("{} /s", number(report.items_per_second)),
-                format!("items, in {} runs", number(report.runs_per_second)),
+                format!("items; {} runs a second", number(report.runs_per_second)),
             ],
             [
                 "first result".into(),

@@ -81,7 +81,7 @@ fn show_file(report: &Inspection, page: &mut Page) {
 }
 
 fn show_plan(plan: &RunPlan, page: &mut Page) {
-    let extent = if plan.complete { "" } else { ", until a shape or a branch depends on data" };
+    let extent = if plan.complete { "" } else { ", only as far as it can be planned without data" };
     page.heading(&format!("One run{extent}{}", assumed_note(&plan.assumed)));
     let values = plan.inputs.iter().chain(&plan.outputs);
     let [peak, weights, arena, io] = [plan.peak_bytes, plan.constant_bytes, plan.arena_bytes, plan.io_bytes]
