@@ -9,6 +9,7 @@
 mod call;
 mod derive;
 mod executable;
+mod float_mode;
 mod isa;
 mod kernels;
 mod pool;
@@ -27,6 +28,7 @@ pub use isa::InstructionSet;
 pub struct Cpu {
     threads: usize,
     level: isa::Level,
+    winograd: bool,
 }
 
 impl Cpu {
@@ -39,7 +41,13 @@ impl Cpu {
                 pool::MAX_THREADS
             )));
         }
-        Ok(Self { threads, level: isa::Level::new(instruction_set)? })
+        Ok(Self { threads, level: isa::Level::new(instruction_set)?, winograd: true })
+    }
+
+    /// Allows or forbids Winograd convolution, whose rounding errors follow the largest value near a window.
+    #[must_use]
+    pub fn with_winograd(self, winograd: bool) -> Self {
+        Self { winograd, ..self }
     }
 }
 

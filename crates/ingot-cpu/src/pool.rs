@@ -13,6 +13,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{hint, ptr};
 
+use crate::float_mode;
+
 /// The most threads that a job can use.
 pub(crate) const MAX_THREADS: usize = 256;
 
@@ -80,6 +82,8 @@ struct Seat {
 struct Job {
     /// Written only while no task is unfinished, and read only by a thread that holds one.
     work: UnsafeCell<*const Work<'static>>,
+    /// The poster's rounding and flushing mode, which a host program may have changed. Workers take it on.
+    float_mode: AtomicU64,
     unfinished: AtomicUsize,
     panicked: AtomicBool,
 }
@@ -105,7 +109,12 @@ impl Pool {
             }
             forget_pool_after_fork();
             let idle: &Work<'static> = &|_, _| {};
-            let job = Job { work: UnsafeCell::new(idle), unfinished: 0.into(), panicked: false.into() };
+            let job = Job {
+                work: UnsafeCell::new(idle),
+                float_mode: 0.into(),
+                unfinished: 0.into(),
+                panicked: false.into(),
+            };
             let seats = std::array::from_fn(|_| Padded::default());
             let fresh = Box::into_raw(Box::new(Self { workers: Mutex::default(), seats, job: Padded(job) }));
             if POOL.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
@@ -130,6 +139,7 @@ impl Pool {
         let job = &self.job.0;
         // SAFETY: no task is unfinished, so nobody reads the cell; and this function outlasts every call of `work`.
         unsafe { *job.work.get() = std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work) };
+        job.float_mode.store(float_mode::get(), Relaxed);
         job.unfinished.store(tasks, Relaxed);
         for seat in (0..threads).rev() {
             let share = Share { next: tasks * seat / threads, end: tasks * (seat + 1) / threads, threads };
@@ -177,6 +187,9 @@ impl Pool {
         let mut done = 0;
         for owner in (seat..threads).chain(0..seat) {
             while let Some(task) = self.claim(owner, seat) {
+                if done == 0 {
+                    float_mode::adopt(job.float_mode.load(Relaxed));
+                }
                 // SAFETY: the claimed task keeps its job from ending, so the cell is stable and its closure alive.
                 let work = unsafe { &**job.work.get() };
                 if catch_unwind(AssertUnwindSafe(|| work(task, seat))).is_err() {
@@ -250,6 +263,22 @@ mod tests {
             }
         };
         thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(jobs)));
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn workers_flush_subnormals_when_the_caller_does() {
+        const FLUSH_TO_ZERO: u64 = 1 << 15;
+        let (usual, flushed) = (float_mode::get(), AtomicUsize::new(0));
+        for (mode, expected) in [(usual, 0), (usual | FLUSH_TO_ZERO, 200), (usual, 0)] {
+            float_mode::adopt(mode);
+            run(2, 200, &|_, _| {
+                thread::sleep(Duration::from_micros(20));
+                let half = hint::black_box(f32::MIN_POSITIVE) / 2.0;
+                flushed.fetch_add((half.to_bits() == 0).into(), Relaxed);
+            });
+            assert_eq!(flushed.swap(0, Relaxed), expected);
+        }
     }
 
     #[test]

@@ -50,6 +50,9 @@ const PASSES: [&[Rule]; 2] = [
     ],
 ];
 
+/// Names a rewrite that devices make themselves: convolution by Winograd's method.
+pub const WINOGRAD: &str = "winograd";
+
 /// How to optimise.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -68,14 +71,15 @@ impl Options {
         Err(Error::Argument(format!("there is no rewrite named {unknown:?}; the rewrites are {known}")))
     }
 
-    fn allows(&self, rewrite: &str) -> bool {
+    /// Whether a rewrite is left on.
+    pub fn allows(&self, rewrite: &str) -> bool {
         self.disabled.iter().all(|name| name != rewrite)
     }
 }
 
 /// The name of every rewrite, in the order in which they are tried.
 pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
-    [widen::NAME].into_iter().chain(PASSES.into_iter().flatten().map(|rule| rule.name))
+    [widen::NAME].into_iter().chain(PASSES.into_iter().flatten().map(|rule| rule.name)).chain([WINOGRAD])
 }
 
 /// Makes a graph cheaper to run, in linear time.

@@ -103,7 +103,8 @@ impl Compiler {
     pub(crate) fn new(model: &Model, options: &Options) -> Result<Self> {
         let rewrites = ingot_optimize::Options { disabled: options.disabled_rewrites.clone() };
         rewrites.check()?;
-        let cpu = ingot_cpu::Cpu::new(options.threads, options.instruction_set)?;
+        let cpu = ingot_cpu::Cpu::new(options.threads, options.instruction_set)?
+            .with_winograd(options.optimize && rewrites.allows(ingot_optimize::WINOGRAD));
         let (device, optimize): (Box<dyn Device>, _) = match options.device {
             DeviceKind::Cpu => (Box::new(cpu), options.optimize),
             DeviceKind::Reference => (Box::new(Reference), false),

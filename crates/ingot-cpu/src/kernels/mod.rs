@@ -11,4 +11,5 @@ pub(crate) mod reduce;
 pub(crate) mod resample;
 pub(crate) mod rowwise;
 pub(crate) mod scalar;
+pub(crate) mod taps;
 pub(crate) mod winograd;

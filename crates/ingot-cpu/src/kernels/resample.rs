@@ -6,91 +6,57 @@ use ingot_graph::Result;
 use super::chain::{self, Chain, Patch};
 use super::math;
 use super::reduce::WAYS;
+use super::taps::{Axis, Run};
 use crate::call::{Block, Call, Kernel};
 use crate::isa::{Isa, dispatch};
 
-/// One source along one axis: its distance from the operand's start in elements, and its weight.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Tap {
-    pub(crate) offset: isize,
-    pub(crate) weight: f32,
-}
-
-/// The taps for each index of one axis of the result.
-#[derive(Debug)]
-pub(crate) struct TapTable {
-    taps: Vec<Tap>,
-    /// Where each index's taps start, and where the last ones end.
-    bounds: Vec<usize>,
-}
-
-impl TapTable {
-    pub(crate) fn new<T: IntoIterator<Item = Tap>>(size: usize, taps_of: impl Fn(usize) -> T) -> Self {
-        let (mut taps, mut bounds) = (Vec::new(), vec![0]);
-        for index in 0..size {
-            taps.extend(taps_of(index));
-            bounds.push(taps.len());
-        }
-        Self { taps, bounds }
-    }
-
-    /// An axis that stays as it is.
-    pub(crate) fn identity(size: usize, stride: isize) -> Self {
-        Self::new(size, |index| [Tap { offset: index as isize * stride, weight: 1.0 }])
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        self.bounds.len() - 1
-    }
-
-    #[inline(always)]
-    fn get(&self, index: usize) -> &[Tap] {
-        &self.taps[self.bounds[index]..self.bounds[index + 1]]
-    }
-
-    fn most_taps(&self) -> usize {
-        (0..self.size()).map(|index| self.get(index).len()).max().unwrap_or(0)
-    }
+/// One line of the operand that a line of the result is made from.
+#[derive(Clone, Copy)]
+struct Source {
+    offset: isize,
+    weight: f32,
 }
 
 /// Makes each pixel from every combination of its axes' taps, into a matrix of pixels and channels. The first
-/// operand's channels are adjacent, and every sum of offsets must lead to one of its pixels.
+/// operand's channels are adjacent, and the axes are its others.
 pub(crate) struct Resample {
     name: &'static str,
     /// The axes that pick a line, and the axis along it.
-    outer: Vec<TapTable>,
-    inner: TapTable,
+    outer: Vec<Axis>,
+    inner: Axis,
     /// Whether a pixel is the largest of its sources, and not their weighted sum.
     largest: bool,
-    /// The most combinations of outer taps that a line has.
-    line_taps: usize,
+    /// The most sources that a line has, and the most taps that a pixel has in each.
+    sources: usize,
+    taps: usize,
     tail: Chain,
 }
 
 impl Resample {
-    pub(crate) fn new(name: &'static str, mut axes: Vec<TapTable>, largest: bool, tail: Chain) -> Self {
-        let inner = axes.pop().unwrap_or_else(|| TapTable::identity(1, 0));
-        let line_taps = axes.iter().map(|axis| axis.most_taps().max(1)).product();
-        Self { name, outer: axes, inner, largest, line_taps, tail }
+    pub(crate) fn new(name: &'static str, mut axes: Vec<Axis>, largest: bool, tail: Chain) -> Self {
+        let inner = axes.pop().unwrap_or_else(|| Axis::identity((1, 0)));
+        let (sources, taps) = (axes.iter().map(Axis::most_taps).product(), inner.most_taps());
+        Self { name, outer: axes, inner, largest, sources, taps, tail }
     }
 
-    /// Lists the combinations of outer taps for one line of the result.
-    fn combine<'a>(&self, mut line: usize, room: &'a mut [Tap]) -> &'a [Tap] {
-        let mut len = 1;
-        room[0] = Tap { offset: 0, weight: 1.0 };
+    /// Lists the sources of one line of the result, and gives the scale of their sum.
+    fn combine<'a>(&self, mut line: usize, room: &'a mut [Source]) -> (&'a [Source], f32) {
+        let (mut len, mut scale) = (1, 1.0);
+        room[0] = Source { offset: 0, weight: 1.0 };
         for axis in self.outer.iter().rev() {
-            let taps = axis.get(line % axis.size());
-            line /= axis.size();
-            for (copy, tap) in taps.iter().enumerate().rev() {
+            let run = axis.run(line % axis.size);
+            for tap in (0..run.count).rev() {
+                let (offset, weight) =
+                    (run.offset + tap as isize * run.step, run.weights.get(tap).unwrap_or(&1.0));
                 for index in 0..len {
-                    let Tap { offset, weight } = room[index];
-                    room[copy * len + index] =
-                        Tap { offset: offset + tap.offset, weight: weight * tap.weight };
+                    let Source { offset: inner, weight: inner_weight } = room[index];
+                    room[tap * len + index] =
+                        Source { offset: offset + inner, weight: weight * inner_weight };
                 }
             }
-            len *= taps.len();
+            (line, len, scale) = (line / axis.size, len * run.count, scale * run.scale);
         }
-        &room[..len]
+        (&room[..len], scale)
     }
 }
 
@@ -100,31 +66,29 @@ impl Kernel for Resample {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.line_taps * size_of::<Tap>()
+        self.sources * size_of::<Source>()
     }
 
     fn table_bytes(&self) -> usize {
-        self.outer
-            .iter()
-            .chain([&self.inner])
-            .map(|axis| size_of_val(&*axis.taps) + size_of_val(&*axis.bounds))
-            .sum()
+        self.outer.iter().chain([&self.inner]).map(Axis::table_bytes).sum()
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         /// The results that the tail takes at once.
         const STRETCH_ELEMENTS: usize = 4096;
-        let ([_, pixels, channels], width) = (call.write::<f32>().matrices(), self.inner.size());
+        let ([_, pixels, channels], width) = (call.write::<f32>().matrices(), self.inner.size);
         let stretch = STRETCH_ELEMENTS.div_ceil(channels).min(width);
         let stretches = width.div_ceil(stretch);
-        let cost = stretch * channels.max(16) * self.line_taps * self.inner.taps.len().div_ceil(width);
+        let cost = stretch * channels.max(16) * self.sources * self.taps;
         call.parallel_ranges(pixels / width * stretches, cost, |items, scratch| {
-            // SAFETY: the scratch is this thread's, has room for this many taps, and any bits are a valid tap.
-            let room = unsafe { std::slice::from_raw_parts_mut(scratch.cast(), self.line_taps) };
+            // SAFETY: the scratch is this thread's, has room for this many sources, and any bits are a valid one.
+            let room = unsafe { std::slice::from_raw_parts_mut(scratch.cast(), self.sources) };
             for (row, x) in items.map(|item| (item / stretches, item % stretches * stretch)) {
+                let (sources, scale) = self.combine(row, room);
                 let line = Line {
                     image: call.read(0).start(),
-                    outer: self.combine(row, room),
+                    sources,
+                    scale,
                     inner: &self.inner,
                     channels,
                     result: call.write().matrix(0).at(row * width, 0),
@@ -151,8 +115,9 @@ impl Kernel for Resample {
 
 struct Line<'a> {
     image: *const f32,
-    outer: &'a [Tap],
-    inner: &'a TapTable,
+    sources: &'a [Source],
+    scale: f32,
+    inner: &'a Axis,
     channels: usize,
     result: Block,
 }
@@ -161,22 +126,21 @@ impl Line<'_> {
     #[inline(always)]
     unsafe fn fill<I: Isa, const LARGEST: bool>(&self, isa: I, pixels: std::ops::Range<usize>) {
         let wide = self.channels - self.channels % (WAYS * I::LANES);
-        // SAFETY: the caller's pixels lie in the line, and these channels in each pixel.
-        unsafe {
-            if self.channels == 1 {
-                for x in pixels {
-                    self.vectors::<I, LARGEST, 1>(isa, x, 0, 1);
+        for x in pixels {
+            let (run, pixel) = (self.inner.run(x), self.result.row(x));
+            // SAFETY: the caller's pixels lie in the line, and these channels in each pixel.
+            unsafe {
+                if self.channels == 1 {
+                    self.vectors::<I, LARGEST, 1>(isa, run, pixel, 0, 1);
+                    continue;
                 }
-                return;
-            }
-            for x in pixels {
                 for channel in (0..wide).step_by(WAYS * I::LANES) {
-                    self.vectors::<I, LARGEST, WAYS>(isa, x, channel, I::LANES);
+                    self.vectors::<I, LARGEST, WAYS>(isa, run, pixel, channel, I::LANES);
                 }
                 isa.for_each_vector(
                     self.channels - wide,
                     #[inline(always)]
-                    |channel, lanes| self.vectors::<I, LARGEST, 1>(isa, x, wide + channel, lanes),
+                    |channel, lanes| self.vectors::<I, LARGEST, 1>(isa, run, pixel, wide + channel, lanes),
                 );
             }
         }
@@ -186,30 +150,39 @@ impl Line<'_> {
     unsafe fn vectors<I: Isa, const LARGEST: bool, const VECTORS: usize>(
         &self,
         isa: I,
-        x: usize,
+        run: Run<'_>,
+        pixel: *mut f32,
         channel: usize,
         lanes: usize,
     ) {
-        let mut totals = [isa.splat(if LARGEST { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
-        // SAFETY: the caller's pixel and channels lie in the line, and taps lead to pixels of the image.
+        let empty = [isa.splat(if LARGEST { f32::NEG_INFINITY } else { 0.0 }); VECTORS];
+        let mut totals = empty;
+        // SAFETY: the caller's channels lie in every pixel, and taps lead to pixels of the image.
         unsafe {
-            for inner in self.inner.get(x) {
-                for outer in self.outer {
-                    let source = self.image.offset(outer.offset + inner.offset).add(channel);
-                    let weight = isa.splat(outer.weight * inner.weight);
-                    for (vector, total) in totals.iter_mut().enumerate() {
-                        let value = isa.load(source.add(vector * I::LANES), lanes);
-                        *total = if LARGEST {
-                            math::max::<I>(*total, value)
-                        } else {
-                            value.mul_add(weight, *total)
-                        };
+            for source in self.sources {
+                // Each line is summed on its own, so that a large window loses little to rounding.
+                let (mut parts, mut start) =
+                    (empty, self.image.wrapping_offset(source.offset.wrapping_add(run.offset)));
+                for tap in 0..run.count {
+                    let weight = *run.weights.get(tap).unwrap_or(&1.0);
+                    for (vector, part) in parts.iter_mut().enumerate() {
+                        let value = isa.load(start.add(channel + vector * I::LANES), lanes);
+                        *part = combine::<I, LARGEST>(*part, value, weight);
                     }
+                    start = start.wrapping_offset(run.step);
+                }
+                for (total, part) in totals.iter_mut().zip(parts) {
+                    *total = combine::<I, LARGEST>(*total, part, source.weight);
                 }
             }
             for (vector, total) in totals.into_iter().enumerate() {
-                isa.store(self.result.row(x).add(channel + vector * I::LANES), lanes, total);
+                isa.store(pixel.add(channel + vector * I::LANES), lanes, total * (self.scale * run.scale));
             }
         }
     }
+}
+
+#[inline(always)]
+fn combine<I: Isa, const LARGEST: bool>(total: I::Vector, value: I::Vector, weight: f32) -> I::Vector {
+    if LARGEST { math::max::<I>(total, value) } else { value.mul_add(weight, total) }
 }

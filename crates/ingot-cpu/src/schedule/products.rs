@@ -141,7 +141,7 @@ impl Scheduler<'_> {
         let depthwise = groups == graph.shape(x)[rank - 1] && groups == shape[rank - 1];
         if depthwise && groups >= self.cpu.level.registers().lanes && matches!(window.len(), 1 | 2) {
             self.depthwise(value, window)?;
-        } else if groups == 1 && self.winograd(value, window)? {
+        } else if groups == 1 && self.cpu.winograd && self.winograd(value, window)? {
             return Ok(true);
         } else if window.len() <= MAX_AXES {
             let weights = self.weights(filters);

@@ -1,4 +1,4 @@
-//! Pooling, resizing and transposed convolution, as tables of taps.
+//! Pooling, resizing and transposed convolution, as taps along each axis.
 
 use ingot_graph::{BinaryOp, Interpolation, PoolOp, ResizeAxis, Result, Value, WindowAxis};
 use ingot_program::Operand;
@@ -9,20 +9,14 @@ use super::Scheduler;
 use super::movement::matrix_shape;
 use crate::kernels::chain::{Chain, Link};
 use crate::kernels::gemm::MAX_AXES;
-use crate::kernels::resample::{Resample, Tap, TapTable};
+use crate::kernels::resample::Resample;
+use crate::kernels::taps::Axis;
 
 impl Scheduler<'_> {
-    /// Emits a node's result from `image`, with a table for each axis but the channels.
-    fn resample(
-        &mut self,
-        value: Value,
-        name: &'static str,
-        image: Operand,
-        axes: Vec<TapTable>,
-        largest: bool,
-    ) {
+    /// Emits a node's result from `image`, which has these axes and then its channels.
+    fn resample(&mut self, value: Value, name: &'static str, image: Operand, axes: Vec<Axis>, largest: bool) {
         let [elements, pixels] =
-            [self.graph.shape(value).elements(), axes.iter().map(TapTable::size).product()];
+            [self.graph.shape(value).elements(), axes.iter().map(|axis| axis.size).product()];
         let frame = [pixels, elements / pixels];
         let (mut tail, mut reads) = (Chain::new(), vec![image]);
         if let Some(bias) = self.bias(value) {
@@ -40,21 +34,11 @@ impl Scheduler<'_> {
     pub(super) fn pool(&mut self, value: Value, op: PoolOp, window: &[WindowAxis]) -> bool {
         let (x, shape) = (self.graph[value].operands[0], self.graph.shape(value));
         let image = self.rows(x, self.graph.shape(x));
-        let mut axes = vec![TapTable::identity(shape[0], image.layout.strides[0])];
-        for ((window, (size, stride)), &count) in
-            window.iter().zip(image.layout.axes().skip(1)).zip(&shape[1..])
-        {
-            axes.push(TapTable::new(count, |index| {
-                let positions = (0..window.kernel).filter_map(move |tap| window.position(index, tap, size));
-                let weight =
-                    if op == PoolOp::Mean { (positions.clone().count() as f32).recip() } else { 1.0 };
-                // A window that is all padding has no mean.
-                let undefined = weight.is_infinite().then_some(Tap { offset: 0, weight: f32::NAN });
-                positions
-                    .map(move |position| Tap { offset: position as isize * stride, weight })
-                    .chain(undefined)
-            }));
-        }
+        let windows = [WindowAxis::POINT].into_iter().chain(window.iter().copied());
+        let axes = windows.zip(image.layout.axes()).zip(shape.iter());
+        let axes = axes
+            .map(|((window, axis), &size)| Axis::window(size, axis, window, op == PoolOp::Mean))
+            .collect();
         self.resample(value, "pool", image, axes, op == PoolOp::Max);
         true
     }
@@ -70,15 +54,12 @@ impl Scheduler<'_> {
         // The axes after the last that changes are the channels.
         let sampled = axes.iter().rposition(Option::is_some).map_or(0, |axis| axis + 1);
         let image = self.rows(x, &[&input[..sampled], &[input[sampled..].iter().product()]].concat());
-        let tables =
-            axes.iter().zip(image.layout.axes()).take(sampled).map(|(axis, (len, stride))| match axis {
-                None => TapTable::identity(len, stride),
-                Some(axis) => TapTable::new(axis.size, |index| {
-                    let tap = move |(at, weight)| Tap { offset: at as isize * stride, weight: weight as f32 };
-                    axis.taps(interpolation, index, len).into_iter().map(tap)
-                }),
-            });
-        self.resample(value, "resize", image.clone(), tables.collect(), false);
+        let axes = axes[..sampled].iter().zip(image.layout.axes()).map(|(resized, axis)| match resized {
+            None => Some(Axis::identity(axis)),
+            Some(resized) => Axis::resized(axis, *resized, interpolation),
+        });
+        let Some(axes) = axes.collect() else { return false };
+        self.resample(value, "resize", image, axes, false);
         true
     }
 
@@ -118,19 +99,11 @@ impl Scheduler<'_> {
         let by_tap = Layout::dense(&[pixels, groups, taps, channels / groups]).permute(&[0, 2, 1, 3]);
         let products = self.dense(products.with(by_tap)).with(products.layout);
 
-        let mut axes = vec![TapTable::identity(shape[0], products.layout.strides[0])];
+        let mut axes = vec![Axis::identity((shape[0], products.layout.strides[0]))];
         let mut tap_stride = taps * channels;
-        for ((window, (count, stride)), &size) in
-            window.iter().zip(products.layout.axes().skip(1)).zip(&shape[1..])
-        {
+        for ((&window, axis), &size) in window.iter().zip(products.layout.axes().skip(1)).zip(&shape[1..]) {
             tap_stride /= window.kernel;
-            axes.push(TapTable::new(size, |position| {
-                (0..window.kernel).filter_map(move |tap| {
-                    let offset =
-                        window.index(position, tap, count)? as isize * stride + (tap * tap_stride) as isize;
-                    Some(Tap { offset, weight: 1.0 })
-                })
-            }));
+            axes.push(Axis::overlap(size, axis, window, tap_stride));
         }
         self.resample(value, "overlap", products, axes, false);
         Ok(true)

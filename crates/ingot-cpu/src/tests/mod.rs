@@ -114,14 +114,14 @@ fn check(graph: &Graph, inputs: &[Tensor], original: &Graph, tolerance: f64) -> 
     let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
     let expected = ingot_reference::run(original, &views).unwrap();
     let at_level = |level| {
-        let (outputs, kernels) = run(Cpu { threads: 1, level }, graph, inputs);
+        let (outputs, kernels) = run(Cpu { threads: 1, level, winograd: true }, graph, inputs);
         let context = format!("{:?}\n{graph}", Level::registers(level));
         outputs
             .iter()
             .zip(&expected)
             .for_each(|(got, expected)| assert_close(got, expected, tolerance, &context));
         assert!(
-            run(Cpu { threads: 3, level }, graph, inputs).0 == outputs,
+            run(Cpu { threads: 3, level, winograd: true }, graph, inputs).0 == outputs,
             "threads change the bits: {context}"
         );
         kernels
@@ -160,7 +160,7 @@ fn odd_size() -> impl Strategy<Value = usize> {
 /// A window, and an input size that it fits.
 fn window_axis() -> impl Strategy<Value = (WindowAxis, usize)> {
     let (kernel, dilation) =
-        (prop::sample::select(vec![1, 2, 3, 3, 3, 5, 7]), prop::sample::select(vec![1, 1, 1, 2]));
+        (prop::sample::select(vec![1, 2, 3, 3, 3, 5, 7]), prop::sample::select(vec![1, 1, 1, 1, 2, 3]));
     (kernel, 1..4usize, dilation, [0..4usize, 0..4usize], 0..12usize).prop_map(
         |(kernel, stride, dilation, pad, slack)| {
             let axis = WindowAxis { kernel, stride, dilation, pad };

@@ -1,8 +1,27 @@
-use ingot_graph::{Coordinates, Float, Interpolation, Op, PoolOp, ResizeAxis, Rounding};
+use ingot_graph::{Coordinates, Float, Interpolation, Op, PoolOp, ResizeAxis, Rounding, WindowAxis};
+use ingot_tensor::Tensor;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Case, cases, image, odd_size, window_axis};
+use super::{Case, cases, image, odd_size, run, window_axis};
+use crate::Cpu;
+
+#[test]
+fn large_windows_are_exact_and_cost_no_more_than_their_image() {
+    let mut case = Case::default();
+    let x = case.feed(Tensor::new([1, 500, 500, 1], &vec![1f32; 250_000]).unwrap());
+    let window = [500, 499].map(|kernel| WindowAxis { kernel, ..WindowAxis::POINT }).into();
+    let y = case.apply(Op::Pool(PoolOp::Mean, window), &[x]);
+    case.check(y, &["pool"]);
+
+    let mut case = Case::default();
+    let x = case.feed(Tensor::new([1, 3, 1], &[1f32, 5.0, 2.0]).unwrap());
+    let huge = WindowAxis { kernel: 1_000_000_001, pad: [500_000_000; 2], ..WindowAxis::POINT };
+    let y = case.apply(Op::Pool(PoolOp::Max, [huge].as_slice().into()), &[x]);
+    case.graph.set_outputs([y]);
+    let (outputs, _) = run(Cpu::new(Some(1), None).unwrap(), &case.graph, &case.inputs);
+    assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [5.0; 3]);
+}
 
 proptest! {
     #![proptest_config(cases(150))]
