@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnxruntime
-from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import ingot
 from conformance import assert_close
+from peer import one_node
 
 
 def normal(*shape):
@@ -19,16 +19,7 @@ def floats(*values):
 
 def prepare(device, operator, opset, inputs, attributes, outputs=1):
     """A function that runs the node and returns its outputs. Every input is fed; None leaves one out."""
-    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs) if value is not None}
-    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in feeds.items()
-    ]
-    results = [f"y{index}" for index in range(outputs)]
-    node = helper.make_node(operator, names, results, **attributes)
-    graph = helper.make_graph([node], "test", declared, map(helper.make_empty_tensor_value_info, results))
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    model, feeds = one_node(operator, inputs, outputs, opset=opset, **attributes)
     if device == "onnxruntime":
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1

@@ -131,6 +131,34 @@ def test_an_index_cannot_spill_into_the_next_row(device):
         run(device, "GatherND", 13, [normal(3, 4), [[0, 4]]], {})
 
 
+@pytest.mark.parametrize("length", [-1, 3])
+def test_a_length_must_lie_within_its_sequence(device, length):
+    with pytest.raises(ingot.Error, match="out of range"):
+        run(device, "ReverseSequence", 10, [normal(2, 1), [length]], {})
+
+
+def test_float16_operators_round_only_their_results(device):
+    a, b, large = np.float16([[100, 200]]), np.float16([[300], [400]]), np.float16([6e4])
+    for alpha in (1e-8, 0.01):
+        check(device, "Gemm", 13, a, b, alpha=alpha)
+        check(device, "com.microsoft.FusedMatMul", 13, a, b, alpha=alpha)
+    check(device, "ThresholdedRelu", 18, np.float16([0.3, 0.1]), alpha=0.3)
+    check(device, "Sum", 13, large, large, -large)
+    check(device, "Einsum", 12, np.float16([[6e4, 6e4]]), np.float16([0.01]), equation="ij,k->ik")
+
+
+def test_float16_attention_to_nothing_but_padding(device):
+    x, mask = np.float16([[[1, 2], [3, 6]]]), np.zeros((1, 2), np.int32)
+    attributes = {"num_heads": 1, "mask_filter_value": float(np.finfo(np.float32).min)}
+    check(device, "com.microsoft.MultiHeadAttention", 17, x, x, x, None, mask, **attributes)
+
+
+def test_an_attention_mask_stretches_over_the_keys_in_opset_23(device):
+    q, k, mask = normal(1, 1, 2, 4), normal(1, 1, 3, 4), normal(2, 1)
+    expected = run("onnxruntime", "Attention", 23, [q, k, k, mask.repeat(3, 1)], {})
+    assert_close(run(device, "Attention", 23, [q, k, k, mask], {}), expected, 1e-4, 1e-5)
+
+
 def test_running_folds(device):
     x = normal(3, 4, 5)
     for axis in range(-3, 3):

@@ -34,7 +34,7 @@ pub const OPERATORS: &[Operator] = &[
     op("SwiGLU", 2, |g, node| gated(g, node, swish_node)).with("alpha").widened(),
     op("Swish", 1, swish_node).with("alpha").widened(),
     op("Tanh", 1, |g, node| unary(g, node, UnaryOp::Tanh)),
-    op("ThresholdedRelu", 1, thresholded_relu).with("alpha"),
+    op("ThresholdedRelu", 1, thresholded_relu).with("alpha").widened(),
 ];
 
 fn relu(g: &mut Graph, node: &Node) -> Result<Value> {

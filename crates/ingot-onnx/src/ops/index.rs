@@ -140,12 +140,24 @@ fn scatter_nd(g: &mut Graph, node: &Node) -> Result<Value> {
     g.reshape(y, g.shape(x).clone())
 }
 
+/// The lengths as int64. Looking each up makes one outside `0..=steps` an error when the graph runs.
+pub fn checked_lengths(g: &mut Graph, lengths: Value, steps: usize) -> Result<Value> {
+    let (lengths, possible) = (g.cast(lengths, DType::I64)?, g.apply(Op::Iota(steps + 1), &[])?);
+    // A negative index would count from the end, so it is moved past the start.
+    let (zero, moved) =
+        (g.scalar_like(lengths, 0), g.with_scalar(BinaryOp::Sub, lengths, steps as f64 + 1.0)?);
+    let is_negative = g.compare(CompareOp::Less, lengths, zero)?;
+    let indices = g.select(is_negative, moved, lengths)?;
+    g.apply(Op::Gather(0), &[possible, indices])
+}
+
 fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
     let (x, lens) = (node.input(0)?, node.input(1)?);
     let shape = g.shape(x).clone();
     let batch = axis(node.get_or("batch_axis", 1)?, shape.len())?;
     let time = axis(node.get_or("time_axis", 0)?, shape.len())?;
     ensure!(batch != time, "the batch and the time are both axis {time}");
+    let lens = checked_lengths(g, lens, shape[time])?;
     let lens = g.reshape(lens, Shape::from(vec![1; shape.len()]).with_dim(batch, shape[batch]))?;
     let (steps, last) = (g.positions(&shape, time)?, g.with_scalar(BinaryOp::Sub, lens, 1)?);
     let (is_inside, mirrored) = (g.compare(CompareOp::Less, steps, lens)?, g.sub(last, steps)?);

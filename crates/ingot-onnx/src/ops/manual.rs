@@ -36,11 +36,25 @@ Operators marked *host* run between compiled segments, on one CPU thread. So doe
 | Operators | Ingot's choice |
 |---|---|
 | Random numbers, and `Dropout` in training | With a `seed`, every run gives the same numbers, which are not those of other engines. Without one, every run gives fresh numbers. |
+| `Cast` of floats to integers of 8 bits or more | A number outside the type's range becomes the nearest in it, and NaN becomes 0. |
 | `Cast` to strings | The shortest plain decimal that reads back as the same number, or `NaN`, `INF` or `-INF`. |
 | `RoiAlign`, `MaxRoiPool` | They compute in float32, whatever their input's type. |
 | `DFT`, `STFT`, `Det`, `CumProd`, `LogCumSumExp` | Floats are computed in float64 and rounded once. |
 | `ImageDecoder` | Pixels of lossy formats can differ a little from those of other decoders. |
 | `Unique` | The two zeros are one value. So are all NaNs, which sort last. |
+
+## Where onnxruntime differs
+
+| Case | Ingot | onnxruntime |
+|---|---|---|
+| `Slice` backwards to an end of `INT_MAX` | Empty, as ONNX defines | Goes on to the first element |
+| `Resize` that blends integers | Rounds, as the onnx package does | Truncates |
+| Pools with `SAME` padding and dilations | Pads for the dilated kernel, as ONNX defines | Pads for the plain kernel |
+| `ConvTranspose` with `SAME` padding and a stride above the kernel's size | The input's size times the stride, as ONNX defines | Smaller |
+| `ReduceMean` of no elements | NaN | 0 |
+| `ReduceMax` and `ArgMax` over NaN | NaN wins | NaN may be skipped |
+| `Clip` of an infinity on a side with no bound | The infinity | The largest finite number |
+| `NonZero` of a scalar | No rows, as ONNX defines | One row |
 ",
         rank = crate::MAX_RANK,
         kib = ingot_graph::Constant::SMALL_BYTES >> 10,

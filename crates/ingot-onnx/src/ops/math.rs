@@ -39,7 +39,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Sinh", 1, |g, node| unary(g, node, UnaryOp::Sinh)),
     op("Sqrt", 1, |g, node| unary(g, node, UnaryOp::Sqrt)),
     op("Sub", 2, |g, node| binary(g, node, BinaryOp::Sub)),
-    op("Sum", ANY, |g, node| fold(g, node, BinaryOp::Add)),
+    op("Sum", ANY, |g, node| fold(g, node, BinaryOp::Add)).widened(),
     op("Tan", 1, |g, node| unary(g, node, UnaryOp::Tan)),
 ];
 

@@ -8,8 +8,8 @@ use super::{ANY, Compose, Node, Operator, host, op, unsupported};
 
 pub const OPERATORS: &[Operator] = &[
     host("Det", 1, det),
-    op("Einsum", ANY, einsum).with("equation"),
-    op("Gemm", 3, gemm).with("alpha beta transA transB").refusing("fractional factors on integers"),
+    op("Einsum", ANY, einsum).with("equation").widened(),
+    op("Gemm", 3, gemm).with("alpha beta transA transB").widened().refusing("fractional factors on integers"),
     op("GroupedMatMul", 4, grouped_matmul).with("transB"),
     op("MatMul", 2, |g, node| matmul(g, node.input(0)?, node.input(1)?)),
 ];

@@ -203,9 +203,8 @@ impl Operator {
     }
 
     pub fn lower(&self, g: &mut Graph, node: Node) -> Result<SmallVec<[Value; 2]>> {
-        let is_narrow = |dtype| matches!(dtype, DType::F16 | DType::BF16);
         let first = node.optional(0).map(|x| g.dtype(x));
-        let Some(narrow) = first.filter(|&dtype| self.widened && is_narrow(dtype)) else {
+        let Some(narrow) = first.filter(|&dtype| self.widened && working_type(dtype) != dtype) else {
             return match self.lowering {
                 Lowering::One(lower) => Ok(smallvec![lower(g, &node)?]),
                 Lowering::Many(lower) => Ok(lower(g, &node)?.into()),
@@ -214,14 +213,17 @@ impl Operator {
         };
         let mut inputs = node.inputs.to_vec();
         for x in inputs.iter_mut().flatten() {
-            if is_narrow(g.dtype(*x)) {
-                *x = g.cast(*x, DType::F32)?;
-            }
+            *x = g.cast(*x, working_type(g.dtype(*x)))?;
         }
         let mut results = self.lower(g, Node { inputs: &inputs, ..node })?;
         results[0] = g.cast(results[0], narrow)?;
         Ok(results)
     }
+}
+
+/// The type that values are computed in: float32 for 16-bit floats, and otherwise their own.
+fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
 
 /// The error for a part of an operator that Ingot lacks.

@@ -6,7 +6,8 @@
 use ingot_graph::{BinaryOp, CompareOp, Error, Float, Graph, Op, Result, UnaryOp, Value, ensure};
 use ingot_tensor::{DType, Tensor};
 
-use super::{ANY, Compose, Lowering, Node, Operator, row, unsupported};
+use super::index::checked_lengths;
+use super::{ANY, Compose, Lowering, Node, Operator, row, unsupported, working_type};
 use crate::plan::Attribute;
 
 pub const OPERATORS: &[Operator] = &[
@@ -78,7 +79,7 @@ pub fn directions(node: &Node) -> Result<usize> {
 
 /// `x` in the type that the layer computes in.
 fn widened(g: &mut Graph, x: Value) -> Result<Value> {
-    g.cast(x, if matches!(g.dtype(x), DType::F16 | DType::BF16) { DType::F32 } else { g.dtype(x) })
+    g.cast(x, working_type(g.dtype(x)))
 }
 
 /// This direction's part of a tensor that has the directions along `axis`, and otherwise the given shape.
@@ -160,17 +161,6 @@ fn prepare(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         });
     }
     Ok(results)
-}
-
-/// The lengths as int64. Looking each up makes one outside `0..=steps` an error when the graph runs.
-fn checked_lengths(g: &mut Graph, lengths: Value, steps: usize) -> Result<Value> {
-    let (lengths, possible) = (g.cast(lengths, DType::I64)?, g.apply(Op::Iota(steps + 1), &[])?);
-    // A negative index would count from the end, so it is moved past the start.
-    let (zero, moved) =
-        (g.scalar_like(lengths, 0), g.with_scalar(BinaryOp::Sub, lengths, steps as f64 + 1.0)?);
-    let is_negative = g.compare(CompareOp::Less, lengths, zero)?;
-    let indices = g.select(is_negative, moved, lengths)?;
-    g.apply(Op::Gather(0), &[possible, indices])
 }
 
 fn step(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {

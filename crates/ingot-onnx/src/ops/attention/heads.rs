@@ -1,6 +1,7 @@
 //! Queries, keys and values, split in heads.
 
 use ingot_graph::{Error, Float, Graph, Op, Result, Value, ensure};
+use ingot_tensor::DType;
 
 use crate::ops::Compose;
 
@@ -44,6 +45,10 @@ impl Heads {
             }),
             _ => Err(Error::Invalid("past keys and past values must be given together".into())),
         }
+    }
+
+    pub fn cast(self, g: &mut Graph, dtype: DType) -> Result<Self> {
+        Ok(Self { q: g.cast(self.q, dtype)?, k: g.cast(self.k, dtype)?, v: g.cast(self.v, dtype)? })
     }
 
     /// The shape of the scores: `[batch, heads, queries, keys]`. The other methods rely on its checks.

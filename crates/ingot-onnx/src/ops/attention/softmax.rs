@@ -19,8 +19,7 @@ pub fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     ensure!(dtype.is_float(), "the queries must be floats, not {dtype}");
     let is_double = dtype == DType::F64 || node.dtype("softmax_precision")? == Some(DType::F64);
     let wide = if is_double { DType::F64 } else { DType::F32 };
-    let heads =
-        Heads { q: g.cast(present.q, wide)?, k: g.cast(present.k, wide)?, v: g.cast(present.v, wide)? };
+    let heads = present.cast(g, wide)?;
     let scale = node.get_or("scale", heads.default_scale(g))?;
     let (bias, can_blind) = bias(g, node, shape, wide)?;
     // A query that sees no key gives zeros. Going by the bias, and not by NaN weights, hides no NaN in the inputs.
@@ -62,7 +61,9 @@ fn bias(g: &mut Graph, node: &Node, shape: [usize; 4], dtype: DType) -> Result<(
         let given = g.with_rank(given, 4)?;
         let is_boolean = g.dtype(given) == DType::Bool;
         let given = if is_boolean { given } else { g.cast(given, dtype)? };
-        let (last, missing) = (g.rank(given) - 1, keys.saturating_sub(g.shape(given)[3]));
+        // From opset 24 on, a mask that is too short hides the keys past its end, even if it could stretch to them.
+        let missing = if node.opset < 24 { 0 } else { keys.saturating_sub(g.shape(given)[3]) };
+        let last = g.rank(given) - 1;
         let pads = (0..=last).map(|axis| [0, if axis == last { missing } else { 0 }]).collect();
         let hidden = g.scalar_like(given, if is_boolean { 0.0 } else { f64::NEG_INFINITY });
         let given = g.apply(Op::Pad(PadMode::Constant, pads), &[given, hidden])?;

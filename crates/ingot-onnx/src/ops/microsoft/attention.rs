@@ -9,7 +9,7 @@ use super::plus;
 use super::products::Quantized;
 use crate::ops::attention::{Heads, Mask, dimensions, merge_heads, split_heads};
 use crate::ops::node::sizes;
-use crate::ops::{Compose, Node, unsupported};
+use crate::ops::{Compose, Node, unsupported, working_type};
 
 pub fn attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let (x, weights) = (node.input(0)?, node.input(1)?);
@@ -109,7 +109,9 @@ fn attend(
 ) -> Result<(Value, Heads)> {
     let heads = new.after(g, past)?;
     let shape = heads.scores_shape(g)?;
-    let mut mask = Mask::new(shape, g.dtype(heads.q));
+    // The filter value may be beyond float16, where it would make NaN of a row that is all padding.
+    let dtype = g.dtype(heads.q);
+    let (wide, mut mask) = (heads.cast(g, working_type(dtype))?, Mask::new(shape, working_type(dtype)));
     if let Some(padding) = padding {
         let allowed = unpadded(g, &mask, padding, shape[0])?;
         mask.allow(g, allowed, node.get_or("mask_filter_value", -10_000_f32)?.into())?;
@@ -120,7 +122,8 @@ fn attend(
         mask.window(g, start, [None, Some(0)])?;
     }
     let scale = node.get::<f32>("scale")?.filter(|&scale| scale != 0.0).unwrap_or(heads.default_scale(g));
-    let y = heads.attend(g, scale, mask.bias)?;
+    let y = wide.attend(g, scale, mask.bias)?;
+    let y = g.cast(y, dtype)?;
     Ok((merge_heads(g, y)?, heads))
 }
 

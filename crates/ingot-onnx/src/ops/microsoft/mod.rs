@@ -22,9 +22,11 @@ pub const OPERATORS: &[Operator] = &[
     op("com.microsoft.FusedConv", 4, products::fused_conv)
         .with("activation activation_params auto_pad dilations group kernel_shape pads strides"),
     op("com.microsoft.FusedGemm", 3, products::fused_gemm)
-        .with("activation activation_alpha activation_beta activation_gamma alpha beta transA transB"),
+        .with("activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
+        .widened(),
     op("com.microsoft.FusedMatMul", 2, products::fused_matmul)
-        .with("alpha transA transB transBatchA transBatchB"),
+        .with("alpha transA transB transBatchA transBatchB")
+        .widened(),
     op("com.microsoft.Gelu", 1, |g, node| gelu(g, node, UnaryOp::Gelu)),
     op("com.microsoft.MatMulIntegerToFloat", 7, products::matmul_integer_to_float),
     row("com.microsoft.MultiHeadAttention", 8, Lowering::Many(attention::multi_head))
