@@ -35,7 +35,7 @@ REFUSED = {
 
 # Each of these must run, and differ from expected values that are not what its model defines.
 DISPUTED = {
-    "It counts the overhang of ceil_mode as padding. The other cases, onnxruntime and Ingot do not.": [
+    "It counts the overhang of ceil_mode as padding. PyTorch, onnxruntime and Ingot do not.": [
         "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     ],
     (
