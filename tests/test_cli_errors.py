@@ -149,6 +149,16 @@ def test_a_failure_on_assumed_sizes_points_to_the_flag():
     assert "--shape" not in refusal("inspect", "model.onnx", "--shape", "n=3")
 
 
+@running_verbs
+def test_generated_inputs_keep_to_the_memory_limit(verb):
+    inputs = {name: ("float32", ["n", 1000]) for name in "ab"}
+    save(model([make_node("Concat", ["a", "b"], ["y"], axis=1)], inputs, {"y": ("float32", ["n", 2000])}))
+    for rows, needed in [(200, 2 * 200 * 4000), (10**6, 10**6 * 4000)]:
+        message = refusal(verb, "model.onnx", "--shape", f"n={rows}", "--max-memory", "1MB")
+        assert "generating the inputs needs at least" in message
+        assert f"({needed} bytes)" in message
+
+
 def test_a_failed_run_leaves_files_as_they_were(scratch):
     (scratch / "out.npz").write_text("earlier")
     (scratch / "broken.png").write_bytes(SEVEN.read_bytes()[:100])

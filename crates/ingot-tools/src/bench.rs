@@ -14,7 +14,7 @@ use crate::profile::{Profile, profile};
 const DEFAULT_TIME: Duration = Duration::from_secs(1);
 /// and at least this often.
 const FEWEST_RUNS: usize = 10;
-/// A profile keeps the time of every command in every run, so it takes no more runs than this.
+/// A profile keeps the time of every step in every run, so it takes no more runs than this.
 const MOST_PROFILED_RUNS: usize = 50;
 
 /// What to measure.
@@ -116,7 +116,8 @@ pub fn bench(
 ) -> Result<BenchReport> {
     let (model, read) = timed(|| Model::open(path))?;
     let (session, prepare) = timed(|| Session::new(&model, session_options))?;
-    let samples: Vec<Sample> = Loader::new(model.inputs(), data)?.samples().collect::<Result<_>>()?;
+    let loader = Loader::new(model.inputs(), data, session_options.max_memory)?;
+    let samples: Vec<Sample> = loader.samples().collect::<Result<_>>()?;
     let time = |sample: &Sample| {
         let inputs = sample.views();
         timed(|| session.run(&inputs)).map(|(_, time)| time).map_err(|error| sample.explain(error))

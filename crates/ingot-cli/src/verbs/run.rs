@@ -55,9 +55,9 @@ impl Job for Run {
             save_inputs: self.save_inputs.clone(),
             save_outputs: self.save_outputs.clone(),
         };
-        let session = Session::new(&model, &self.engine.options()?)?;
-        let data = self.data.options();
-        let data = Loader::new(model.inputs(), &data)?;
+        let (engine, data) = (self.engine.options()?, self.data.options());
+        let session = Session::new(&model, &engine)?;
+        let data = Loader::new(model.inputs(), &data, engine.max_memory)?;
         let bar = progress(Some(data.samples().len()));
         run(&session, &data, &options, &|| bar.inc(1))
     }

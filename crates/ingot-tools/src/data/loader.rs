@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use bytesize::ByteSize;
 use ingot::{DType, Error, Result, Tensor, TensorType, ValueInfo};
+use ingot_tensor::allowance::{self, Overdrawn};
 
 use super::convert::exactly;
 use super::image::read_image;
@@ -23,11 +25,15 @@ pub struct Loader<'a> {
     /// By input.
     ranges: Vec<ValueRange>,
     images: &'a ImageOptions,
+    max_memory: usize,
 }
 
 impl<'a> Loader<'a> {
     /// Checks the options against a model's inputs. One that would have no effect is an error.
-    pub fn new(inputs: &'a [ValueInfo], options: &'a DataOptions) -> Result<Self> {
+    ///
+    /// The values that are generated for one sample must fit in `max_memory`, since a small file can ask for any
+    /// number of them.
+    pub fn new(inputs: &'a [ValueInfo], options: &'a DataOptions, max_memory: Option<usize>) -> Result<Self> {
         let mut specs = Vec::new();
         for text in &options.inputs {
             specs.extend(spec::parse(inputs, text)?);
@@ -70,6 +76,7 @@ impl<'a> Loader<'a> {
             seed: options.seed.unwrap_or(1),
             ranges: parse_ranges(inputs, &options.ranges, &ranged)?,
             images: &options.images,
+            max_memory: max_memory.unwrap_or(usize::MAX),
         })
     }
 
@@ -96,8 +103,17 @@ impl<'a> Loader<'a> {
         for (index, path) in pictures {
             parts.add_picture(index, path)?;
         }
-        parts.add_patterns(patterns, self.seed.wrapping_add(number as u32))?;
+        let seed = self.seed.wrapping_add(number as u32);
+        allowance::within(self.max_memory, || parts.add_patterns(patterns, seed))
+            .map_err(|overdrawn| self.too_large(overdrawn))??;
         parts.finish()
+    }
+
+    fn too_large(&self, Overdrawn { needed }: Overdrawn) -> Error {
+        let [size, limit] = [needed, self.max_memory].map(|bytes| ByteSize(bytes as u64));
+        Error::Memory(format!(
+            "generating the inputs needs at least {size} ({needed} bytes), but the memory limit is {limit}"
+        ))
     }
 }
 
