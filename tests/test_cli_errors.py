@@ -1,6 +1,7 @@
 """Whatever is wrong, the command says what and exits 2."""
 
 import os
+import signal
 import subprocess
 
 import numpy as np
@@ -157,6 +158,16 @@ def test_generated_inputs_keep_to_the_memory_limit(verb):
         message = refusal(verb, "model.onnx", "--shape", f"n={rows}", "--max-memory", "1MB")
         assert "generating the inputs needs at least" in message
         assert f"({needed} bytes)" in message
+
+
+def test_an_interrupted_run_leaves_no_file(scratch):
+    os.mkfifo("late.npy")
+    command = [COMMAND, "run", DIGITS, "-i", SEVEN, "late.npy", "--save-outputs", "out.npz"]
+    # The pipe opens once the command has saved the first sample and wants the second.
+    with subprocess.Popen(command) as run, open("late.npy", "wb"):
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == -signal.SIGINT
+    assert os.listdir() == ["late.npy"]
 
 
 def test_a_failed_run_leaves_files_as_they_were(scratch):

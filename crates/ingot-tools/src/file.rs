@@ -2,11 +2,10 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Seek};
+use std::path::Path;
 
 use ingot::{Error, Result};
-use tempfile::NamedTempFile;
 
 pub(crate) fn cannot_read(path: &Path, cause: impl Display) -> Error {
     Error::File(format!("cannot read {}: {cause}", path.display()))
@@ -31,37 +30,21 @@ pub(crate) fn read_lines(path: &Path) -> Result<Vec<String>> {
     Ok(text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect())
 }
 
-/// A file that appears at its path when it is [committed](Self::commit), and leaves no trace otherwise.
-pub(crate) struct Draft {
-    file: NamedTempFile,
-    path: PathBuf,
+/// A file without a name beside `path`, so that even a process that is killed leaves nothing behind.
+pub(crate) fn draft(path: &Path) -> io::Result<File> {
+    tempfile::tempfile_in(folder(path))
 }
 
-impl Draft {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
-        let folder = path.parent().unwrap_or(path);
-        // Created by `File`, so that it has the usual permissions and not a temporary file's.
-        let file = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft));
-        Ok(Self { file: file.map_err(|error| cannot_write(path, error))?, path: path.into() })
-    }
-
-    pub(crate) fn commit(self) -> Result<()> {
-        self.file.persist(&self.path).map(drop).map_err(|error| cannot_write(&self.path, error.error))
-    }
+/// Makes a draft's content appear at `path`, all at once.
+pub(crate) fn publish(mut draft: File, path: &Path) -> io::Result<()> {
+    // Created by `File`, so that it has the usual permissions and not a temporary file's.
+    let mut copy = tempfile::Builder::new().make_in(folder(path), |name| File::create_new(name))?;
+    draft.rewind()?;
+    io::copy(&mut draft, copy.as_file_mut())?;
+    copy.persist(path)?;
+    Ok(())
 }
 
-impl Write for Draft {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
-impl Seek for Draft {
-    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
-        self.file.seek(position)
-    }
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

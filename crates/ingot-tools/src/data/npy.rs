@@ -11,7 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::convert::{exactly, stored_type};
-use crate::file::{Draft, cannot_read, cannot_write, extension};
+use crate::file::{cannot_read, cannot_write, draft, extension, publish};
 
 /// Reads a `.npy` file.
 pub fn read_npy(path: &Path) -> Result<Tensor> {
@@ -37,7 +37,7 @@ pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
 
 /// Writes arrays to a `.npz` file one by one. The file appears only when it is [finished](Self::finish).
 pub struct NpzWriter {
-    archive: ZipWriter<BufWriter<Draft>>,
+    archive: ZipWriter<BufWriter<File>>,
     path: PathBuf,
 }
 
@@ -47,7 +47,8 @@ impl NpzWriter {
         if extension(path) != "npz" {
             return Err(Error::Argument(format!("{}: arrays are saved as .npz; name it so", path.display())));
         }
-        Ok(Self { archive: ZipWriter::new(BufWriter::new(Draft::create(path)?)), path: path.into() })
+        let file = draft(path).map_err(|error| cannot_write(path, error))?;
+        Ok(Self { archive: ZipWriter::new(BufWriter::new(file)), path: path.into() })
     }
 
     /// Adds an array. One of a type that numpy lacks is widened to float32 or int8.
@@ -64,8 +65,8 @@ impl NpzWriter {
 
     /// Puts the file in its place.
     pub fn finish(self) -> Result<()> {
-        let buffered = self.archive.finish().map_err(|error| cannot_write(&self.path, error))?;
-        buffered.into_inner().map_err(|error| cannot_write(&self.path, error))?.commit()
+        let write = || publish(self.archive.finish()?.into_inner()?, &self.path);
+        write().map_err(|error| cannot_write(&self.path, error))
     }
 }
 
