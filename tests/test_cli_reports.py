@@ -11,6 +11,7 @@ import pytest
 from onnx.helper import make_node
 from PIL import Image
 
+from model_text import parse
 from support import DIGITS, ROOT, SEVEN, echo_model, model, refusal, report, save, text
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -128,6 +129,19 @@ def test_the_profile_speaks_in_the_users_names():
     shown = text("bench", DIGITS, "--loop", 3, "--profile")
     assert all(name in shown for name in heavy)
     assert "nothing to profile" in refusal("bench", DIGITS, "--loop", 1, "--profile", "--device", "reference")
+
+
+def test_the_profile_has_one_row_for_a_command_in_a_loop(scratch):
+    looping = """g (float[4,4] x) => (float[4,4] y) <int64 n = {100}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[4,4] v) => (bool c, float[4,4] w) {
+            w = MatMul(v, x)
+        }>
+    }"""
+    (scratch / "m.onnx").write_bytes(parse(looping))
+    steps = report("bench", "m.onnx", "--loop", 3, "--profile")["profile"]["steps"]
+    products = [(step["commands"], step["multiply_adds"]) for step in steps if step["kernel"] == "matmul"]
+    assert products == [(100, 100 * 4**3)]
+    assert "matmul x100" in text("bench", "m.onnx", "--loop", 1, "--profile")
 
 
 def test_inspect_agrees_with_the_onnx_package():

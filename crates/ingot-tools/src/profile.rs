@@ -6,14 +6,15 @@ use std::time::Duration;
 use ingot::{
     Error, Observer, Result, Session, SourceId, SourceNode, Step, StepTensor, TensorType, TensorView,
 };
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::bench::{Latency, milliseconds};
 
-/// The median time of each command of a run.
+/// The median time of each step of a run. Operators that run on the host are not commands, and are left out.
 #[derive(Clone, Debug, Serialize)]
 pub struct Profile {
-    /// In the order that they run in.
+    /// In the order that they first run in.
     pub steps: Vec<StepProfile>,
     /// The totals of each kind of kernel, the slowest first.
     pub kernels: Vec<KernelProfile>,
@@ -21,7 +22,7 @@ pub struct Profile {
     pub total: Cost,
 }
 
-/// One command.
+/// The commands that have the same kernel, nodes and type of result, such as one in a loop.
 #[derive(Clone, Debug, Serialize)]
 pub struct StepProfile {
     /// The kind of work.
@@ -32,7 +33,9 @@ pub struct StepProfile {
     pub dtype: &'static str,
     /// The shape of its result, in the device's layout.
     pub shape: Vec<usize>,
-    /// What it takes.
+    /// How many of them a run has.
+    pub commands: usize,
+    /// What they take together.
     #[serde(flatten)]
     pub cost: Cost,
 }
@@ -43,7 +46,7 @@ pub struct KernelProfile {
     /// The kind of work.
     pub kernel: String,
     /// How many there are.
-    pub steps: usize,
+    pub commands: usize,
     /// What they take together.
     #[serde(flatten)]
     pub cost: Cost,
@@ -90,67 +93,75 @@ impl Cost {
 
 /// Times each command over several runs on the same inputs.
 pub fn profile(session: &Session, inputs: &[TensorView<'_>], runs: usize) -> Result<Profile> {
-    let mut recorder = Recorder::default();
-    for _ in 0..runs {
-        recorder.next = 0;
+    let mut recorder = Recorder { places: FxHashMap::default(), steps: Vec::new(), run: 0, runs };
+    for run in 0..runs {
+        recorder.run = run;
         session.run_observed(inputs, &mut recorder)?;
     }
     if recorder.steps.is_empty() {
         return Err(Error::Argument("this device ran no commands, so there is nothing to profile".into()));
     }
-    let describe = |step: Recorded| StepProfile {
-        kernel: step.kernel,
-        nodes: step.sources.iter().map(|&source| session.model().node(source).into()).collect(),
-        dtype: step.result.dtype.name(),
-        shape: step.result.shape.to_vec(),
-        cost: Cost::new(Latency::of(step.times).median, step.multiply_adds),
+    let describe = |Recorded { work, commands, multiply_adds, times }| StepProfile {
+        kernel: work.kernel,
+        nodes: work.sources.iter().map(|&source| session.model().node(source).into()).collect(),
+        dtype: work.result.dtype.name(),
+        shape: work.result.shape.to_vec(),
+        commands: commands.div_ceil(runs),
+        cost: Cost::new(Latency::of(times).median, multiply_adds / runs as u64),
     };
     let steps: Vec<_> = recorder.steps.into_iter().map(describe).collect();
     Ok(Profile { kernels: by_kernel(&steps), total: Cost::sum(steps.iter().map(|step| step.cost)), steps })
 }
 
 fn by_kernel(steps: &[StepProfile]) -> Vec<KernelProfile> {
-    let mut costs = BTreeMap::<&str, Vec<Cost>>::new();
+    let mut groups = BTreeMap::<&str, Vec<&StepProfile>>::new();
     for step in steps {
-        costs.entry(&step.kernel).or_default().push(step.cost);
+        groups.entry(&step.kernel).or_default().push(step);
     }
-    let total = |(kernel, costs): (&str, Vec<Cost>)| KernelProfile {
+    let total = |(kernel, steps): (&str, Vec<&StepProfile>)| KernelProfile {
         kernel: kernel.into(),
-        steps: costs.len(),
-        cost: Cost::sum(costs.into_iter()),
+        commands: steps.iter().map(|step| step.commands).sum(),
+        cost: Cost::sum(steps.iter().map(|step| step.cost)),
     };
-    let mut kernels: Vec<_> = costs.into_iter().map(total).collect();
+    let mut kernels: Vec<_> = groups.into_iter().map(total).collect();
     kernels.sort_by(|a, b| b.cost.ms.total_cmp(&a.cost.ms));
     kernels
 }
 
-/// Equal inputs run equal commands, so a command is known by its place in the run.
-#[derive(Default)]
-struct Recorder {
-    steps: Vec<Recorded>,
-    next: usize,
-}
-
-struct Recorded {
+/// What the commands of one step have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Work {
     kernel: String,
     sources: Vec<SourceId>,
     result: TensorType,
+}
+
+/// One step, with its counts over all runs and its time in each.
+struct Recorded {
+    work: Work,
+    commands: usize,
     multiply_adds: u64,
     times: Vec<f64>,
 }
 
+struct Recorder {
+    places: FxHashMap<Work, usize>,
+    steps: Vec<Recorded>,
+    run: usize,
+    runs: usize,
+}
+
 impl Observer for Recorder {
     fn after(&mut self, step: &Step<'_>, result: StepTensor<'_>, elapsed: Duration) {
-        if self.next == self.steps.len() {
-            self.steps.push(Recorded {
-                kernel: step.kernel.into(),
-                sources: step.sources.into(),
-                result: result.ty(),
-                multiply_adds: step.multiply_adds,
-                times: Vec::new(),
-            });
-        }
-        self.steps[self.next].times.push(milliseconds(elapsed));
-        self.next += 1;
+        let work = Work { kernel: step.kernel.into(), sources: step.sources.into(), result: result.ty() };
+        let place = *self.places.entry(work).or_insert_with_key(|work| {
+            let times = vec![0.0; self.runs];
+            self.steps.push(Recorded { work: work.clone(), commands: 0, multiply_adds: 0, times });
+            self.steps.len() - 1
+        });
+        let recorded = &mut self.steps[place];
+        recorded.commands += 1;
+        recorded.multiply_adds = recorded.multiply_adds.saturating_add(step.multiply_adds);
+        recorded.times[self.run] += milliseconds(elapsed);
     }
 }

@@ -102,7 +102,11 @@ fn show_profile(profile: &Profile, page: &mut Page) {
     page.heading("Commands, in order");
     let step_row = |step: &StepProfile| {
         let [ms, share, rate] = figures(&step.cost);
-        [ms, share, rate, step.kernel.clone(), tensor_type(step.dtype, &step.shape), node_names(&step.nodes)]
+        let kernel = match step.commands {
+            1 => step.kernel.clone(),
+            commands => format!("{} x{commands}", step.kernel),
+        };
+        [ms, share, rate, kernel, tensor_type(step.dtype, &step.shape), node_names(&step.nodes)]
     };
     let header = ["ms", "share", "GMAC/s", "kernel", "result", "nodes"].map(String::from);
     page.table(">>><<<", once(header).chain(profile.steps.iter().map(step_row)));
@@ -110,10 +114,11 @@ fn show_profile(profile: &Profile, page: &mut Page) {
     page.heading("Totals by kernel");
     let kernel_row = |kernel: &KernelProfile| {
         let [ms, share, rate] = figures(&kernel.cost);
-        [ms, share, rate, kernel.kernel.clone(), kernel.steps.to_string()]
+        [ms, share, rate, kernel.kernel.clone(), kernel.commands.to_string()]
     };
     let header = ["ms", "share", "GMAC/s", "kernel", "commands"].map(String::from);
-    let all = KernelProfile { kernel: "all".into(), steps: profile.steps.len(), cost: profile.total };
+    let commands = profile.kernels.iter().map(|kernel| kernel.commands).sum();
+    let all = KernelProfile { kernel: "all".into(), commands, cost: profile.total };
     page.table(">>><>", once(header).chain(profile.kernels.iter().chain([&all]).map(kernel_row)));
 }
 
