@@ -4,7 +4,7 @@ use ingot_graph::{BinaryOp, CompareOp, Constant, Graph, Op, Result, Value, ensur
 use ingot_tensor::{DType, Tensor};
 
 use super::node::sizes;
-use super::strings::{lowered, moved};
+use super::strings::{moved, moved_from};
 use super::{Compose, Lowering, Node, Operator, op, row};
 
 pub const OPERATORS: &[Operator] = &[
@@ -12,13 +12,10 @@ pub const OPERATORS: &[Operator] = &[
         .with("value value_float value_floats value_int value_ints value_string value_strings"),
     op("ConstantOfShape", 1, constant_of_shape).with("value").decided_by(&[0]),
     op("EyeLike", 1, eye_like).with("dtype k"),
-    op("OneHot", 3, one_hot)
-        .with("axis")
-        .decided_by(&[1])
-        .or_on_host(|call| lowered(call, "OneHot", Some(2))),
+    op("OneHot", 3, one_hot).with("axis").decided_by(&[1]).or_on_host(|call| moved_from(call, 2)),
     // Elements are computed from their index, in float32 at least, whatever `stash_type` allows.
     op("Range", 3, range).with("stash_type").decided_by(&[0, 1, 2]).widened(),
-    op("Trilu", 2, trilu).with("upper").or_on_host(|call| moved(call, "Trilu")),
+    op("Trilu", 2, trilu).with("upper").or_on_host(moved),
 ];
 
 fn constant_of_shape(g: &mut Graph, node: &Node) -> Result<Value> {

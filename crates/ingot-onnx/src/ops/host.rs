@@ -5,8 +5,8 @@ use std::ops::Deref;
 use ingot_graph::{Datum, Result, Sequence, Strings};
 use ingot_tensor::Tensor;
 
-use super::Node;
 use super::node::missing;
+use super::{Node, Operator};
 
 /// An operator that runs outside the core, between two segments. It returns the node's outputs, in order.
 pub type Host = fn(&Call) -> Result<Vec<Datum>>;
@@ -15,6 +15,7 @@ pub type Host = fn(&Call) -> Result<Vec<Datum>>;
 ///
 /// As a [`Node`] it has its attributes, and every input that is a tensor of numbers counts as a deciding one.
 pub struct Call<'a> {
+    pub operator: &'a Operator,
     pub node: Node<'a>,
     pub arguments: &'a [Option<Datum>],
     /// How often this run has called the node before, as in a loop.

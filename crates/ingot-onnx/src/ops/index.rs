@@ -8,21 +8,13 @@ use super::strings::moved;
 use super::{Call, Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
-    op("Gather", 2, |g, node| gather(g, node, Op::Gather))
-        .with("axis")
-        .or_on_host(|call| moved(call, "Gather")),
-    op("GatherElements", 2, |g, node| gather(g, node, Op::GatherElements))
-        .with("axis")
-        .or_on_host(|call| moved(call, "GatherElements")),
-    op("GatherND", 2, gather_nd).with("batch_dims").or_on_host(|call| moved(call, "GatherND")),
-    op("ReverseSequence", 2, reverse_sequence)
-        .with("batch_axis time_axis")
-        .or_on_host(|call| moved(call, "ReverseSequence")),
-    op("Scatter", 3, scatter_elements).with("axis").or_on_host(|call| scatter_strings(call, "Scatter")),
-    op("ScatterElements", 3, scatter_elements)
-        .with("axis reduction")
-        .or_on_host(|call| scatter_strings(call, "ScatterElements")),
-    op("ScatterND", 3, scatter_nd).with("reduction").or_on_host(|call| scatter_strings(call, "ScatterND")),
+    op("Gather", 2, |g, node| gather(g, node, Op::Gather)).with("axis").or_on_host(moved),
+    op("GatherElements", 2, |g, node| gather(g, node, Op::GatherElements)).with("axis").or_on_host(moved),
+    op("GatherND", 2, gather_nd).with("batch_dims").or_on_host(moved),
+    op("ReverseSequence", 2, reverse_sequence).with("batch_axis time_axis").or_on_host(moved),
+    op("Scatter", 3, scatter_elements).with("axis").or_on_host(scatter_strings),
+    op("ScatterElements", 3, scatter_elements).with("axis reduction").or_on_host(scatter_strings),
+    op("ScatterND", 3, scatter_nd).with("reduction").or_on_host(scatter_strings),
 ];
 
 fn gather(g: &mut Graph, node: &Node, op: fn(usize) -> Op) -> Result<Value> {
@@ -80,9 +72,9 @@ fn scatter_mean(g: &mut Graph, axis: usize, [x, indices, updates]: [Value; 3]) -
     g.cast(mean, dtype)
 }
 
-fn scatter_strings(call: &Call, name: &str) -> Result<Vec<Datum>> {
+fn scatter_strings(call: &Call) -> Result<Vec<Datum>> {
     call.choice("reduction", &[("none", ())])?;
-    moved(call, name)
+    moved(call)
 }
 
 fn scatter_elements(g: &mut Graph, node: &Node) -> Result<Value> {

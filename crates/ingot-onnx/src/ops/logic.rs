@@ -4,7 +4,7 @@ use ingot_graph::{BinaryOp, CompareOp, Graph, Result, UnaryOp, Value};
 use ingot_tensor::DType;
 
 use super::math::{binary, unary};
-use super::strings::lowered;
+use super::strings::{interpreted, moved_from};
 use super::{Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
@@ -15,7 +15,7 @@ pub const OPERATORS: &[Operator] = &[
     op("BitwiseOr", 2, |g, node| binary(g, node, BinaryOp::Or)),
     op("BitwiseXor", 2, |g, node| binary(g, node, BinaryOp::Xor)),
     op("Equal", 2, |g, node| g.compare(CompareOp::Equal, node.input(0)?, node.input(1)?))
-        .or_on_host(|call| lowered(call, "Equal", None)),
+        .or_on_host(interpreted),
     op("Greater", 2, |g, node| g.compare(CompareOp::Less, node.input(1)?, node.input(0)?)),
     op("GreaterOrEqual", 2, |g, node| g.compare(CompareOp::LessOrEqual, node.input(1)?, node.input(0)?)),
     op("IsInf", 1, is_inf).with("detect_negative detect_positive"),
@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Not", 1, |g, node| unary(g, node, UnaryOp::Not)),
     op("Or", 2, |g, node| binary(g, node, BinaryOp::Or)),
     op("Where", 3, |g, node| g.select(node.input(0)?, node.input(1)?, node.input(2)?))
-        .or_on_host(|call| lowered(call, "Where", Some(1))),
+        .or_on_host(|call| moved_from(call, 1)),
     op("Xor", 2, |g, node| binary(g, node, BinaryOp::Xor)),
 ];
 

@@ -46,7 +46,7 @@ pub use node::{Node, sizes};
 pub use recurrent::Cell;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-pub use strings::lowered;
+pub use strings::interpreted;
 
 /// The last opset whose definitions the table has been checked against.
 pub const NEWEST_OPSET: i64 = 29;

@@ -9,28 +9,15 @@ use super::strings::moved;
 use super::{ANY, Compose, Lowering, Node, Operator, op, row};
 
 pub const OPERATORS: &[Operator] = &[
-    op("CenterCropPad", 2, center_crop_pad)
-        .with("axes")
-        .decided_by(&[1])
-        .or_on_host(|call| moved(call, "CenterCropPad")),
-    op("Concat", ANY, concat).with("axis").or_on_host(|call| moved(call, "Concat")),
-    op("DepthToSpace", 1, depth_to_space)
-        .with("blocksize mode")
-        .or_on_host(|call| moved(call, "DepthToSpace")),
-    op("Pad", 4, pad).with("mode pads value").decided_by(&[1, 3]).or_on_host(|call| moved(call, "Pad")),
-    op("Slice", 5, slice)
-        .with("axes ends starts")
-        .decided_by(&[1, 2, 3, 4])
-        .or_on_host(|call| moved(call, "Slice")),
-    op("SpaceToDepth", 1, space_to_depth)
-        .with("blocksize mode")
-        .or_on_host(|call| moved(call, "SpaceToDepth")),
-    row("Split", 2, Lowering::Many(split))
-        .with("axis num_outputs split")
-        .decided_by(&[1])
-        .or_on_host(|call| moved(call, "Split")),
-    op("Tile", 2, tile).decided_by(&[1]).or_on_host(|call| moved(call, "Tile")),
-    op("Transpose", 1, transpose).with("perm").or_on_host(|call| moved(call, "Transpose")),
+    op("CenterCropPad", 2, center_crop_pad).with("axes").decided_by(&[1]).or_on_host(moved),
+    op("Concat", ANY, concat).with("axis").or_on_host(moved),
+    op("DepthToSpace", 1, depth_to_space).with("blocksize mode").or_on_host(moved),
+    op("Pad", 4, pad).with("mode pads value").decided_by(&[1, 3]).or_on_host(moved),
+    op("Slice", 5, slice).with("axes ends starts").decided_by(&[1, 2, 3, 4]).or_on_host(moved),
+    op("SpaceToDepth", 1, space_to_depth).with("blocksize mode").or_on_host(moved),
+    row("Split", 2, Lowering::Many(split)).with("axis num_outputs split").decided_by(&[1]).or_on_host(moved),
+    op("Tile", 2, tile).decided_by(&[1]).or_on_host(moved),
+    op("Transpose", 1, transpose).with("perm").or_on_host(moved),
 ];
 
 /// The axes in an input or the attribute `axes`, or else the first `default` of `x`.

@@ -58,6 +58,11 @@ attribute_types! {
 }
 
 impl<'a> Node<'a> {
+    /// A node whose inputs are yet to be given.
+    pub fn new(attributes: &'a [(&'static str, Attribute)], opset: i64, outputs: usize) -> Self {
+        Self { inputs: &[], decided: &[], attributes, opset, outputs }
+    }
+
     pub fn optional(&self, index: usize) -> Option<Value> {
         self.inputs.get(index).copied().flatten()
     }

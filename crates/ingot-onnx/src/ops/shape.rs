@@ -4,22 +4,19 @@ use ingot_graph::{Axes, Error, Graph, Result, Value, ensure};
 use ingot_tensor::{Shape, Tensor};
 
 use super::node::{Ints, ascending, axes, sizes};
-use super::strings::{lowered, moved};
+use super::strings::{interpreted, moved};
 use super::{Compose, Node, Operator, op};
 
 pub const OPERATORS: &[Operator] = &[
-    op("Expand", 2, expand).decided_by(&[1]).or_on_host(|call| moved(call, "Expand")),
-    op("Flatten", 1, flatten).with("axis").or_on_host(|call| moved(call, "Flatten")),
+    op("Expand", 2, expand).decided_by(&[1]).or_on_host(moved),
+    op("Flatten", 1, flatten).with("axis").or_on_host(moved),
     op("Identity", 1, |_, node| node.input(0)),
-    op("Reshape", 2, reshape)
-        .with("allowzero shape")
-        .decided_by(&[1])
-        .or_on_host(|call| moved(call, "Reshape")),
-    op("Shape", 1, shape).with("end start").or_on_host(|call| lowered(call, "Shape", None)),
+    op("Reshape", 2, reshape).with("allowzero shape").decided_by(&[1]).or_on_host(moved),
+    op("Shape", 1, shape).with("end start").or_on_host(interpreted),
     op("Size", 1, |g, node| Ok(g.literal(Tensor::scalar(g.shape(node.input(0)?).elements() as i64))))
-        .or_on_host(|call| lowered(call, "Size", None)),
-    op("Squeeze", 2, squeeze).with("axes").decided_by(&[1]).or_on_host(|call| moved(call, "Squeeze")),
-    op("Unsqueeze", 2, unsqueeze).with("axes").decided_by(&[1]).or_on_host(|call| moved(call, "Unsqueeze")),
+        .or_on_host(interpreted),
+    op("Squeeze", 2, squeeze).with("axes").decided_by(&[1]).or_on_host(moved),
+    op("Unsqueeze", 2, unsqueeze).with("axes").decided_by(&[1]).or_on_host(moved),
 ];
 
 fn shape(g: &mut Graph, node: &Node) -> Result<Value> {

@@ -204,7 +204,7 @@ impl Layout<'_> {
         let wanted: Vec<_> = (state..body.results.len()).filter(|&index| output(index).is_some()).collect();
         let lists = self.plan.slots_for(wanted.len());
         let declared = |index: usize| body.declared.iter().rev().nth(body.results.len() - 1 - index);
-        let shape = Arc::new(Loop {
+        let spec = Arc::new(Loop {
             body: body.steps.len(),
             state,
             stacks,
@@ -220,16 +220,16 @@ impl Layout<'_> {
         let finals = (0..state).chain(wanted.iter().copied()).map(output).collect();
 
         let mut steps = vec![
-            self.step(entered.collect(), written.clone(), Action::Enter(shape.clone())),
-            self.step(written[1..].into(), finals, Action::Test(shape.clone())),
+            self.step(entered.collect(), written.clone(), Action::Enter(spec.clone())),
+            self.step(written[1..].into(), finals, Action::Test(spec.clone())),
         ];
         steps.extend(body.steps);
-        steps.push(self.step(repeated, written, Action::Repeat(shape)));
+        steps.push(self.step(repeated, written, Action::Repeat(spec)));
         steps
     }
 
     fn node(&self) -> Node<'_> {
-        Node { inputs: &[], decided: &[], attributes: &self.attributes, opset: self.opset, outputs: 0 }
+        Node::new(&self.attributes, self.opset, 0)
     }
 
     fn step(&self, inputs: Slots, outputs: Slots, action: Action) -> Step {

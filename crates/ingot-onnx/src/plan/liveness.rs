@@ -7,8 +7,8 @@ impl Plan {
         // The first and last step of each loop around the step at hand, outermost first.
         let mut loops: Vec<(usize, usize)> = Vec::new();
         for (at, step) in self.steps.iter().enumerate() {
-            if let Action::Test(shape) = &step.action {
-                loops.push((at, at + shape.body + 1));
+            if let Action::Test(spec) = &step.action {
+                loops.push((at, at + spec.body + 1));
             }
             for slot in step.inputs.iter().flatten() {
                 let info = &mut self.slots[slot.0 as usize];

@@ -16,48 +16,48 @@ use crate::plan::{Loop, Step};
 const CONTROLS: usize = 3;
 
 impl Walk<'_> {
-    pub fn enter(&mut self, step: &Step, shape: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
+    pub fn enter(&mut self, step: &Step, spec: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
         let holds = bounds[2].is_none() || self.number(&bounds[2])?.is_some_and(|condition| condition != 0.0);
         if !holds || self.number(&bounds[0])? != Some(1.0) {
-            return self.advance(step, shape, bounds, self.position + 1);
+            return self.advance(step, spec, bounds, self.position + 1);
         }
         // A single pass needs no loop.
-        let controls = [&shape.zero, &shape.flags[1]].map(|datum| self.known(&datum.clone().into()));
-        let lists = shape.empties.iter().map(|_| Bound::Outside(Carry::Fixed(Sequence::default().into())));
+        let controls = [&spec.zero, &spec.flags[1]].map(|datum| self.known(&datum.clone().into()));
+        let lists = spec.empties.iter().map(|_| Bound::Outside(Carry::Fixed(Sequence::default().into())));
         let state = bounds[CONTROLS..].iter().flatten().cloned();
         self.bind(&step.outputs, controls.into_iter().chain(state).chain(lists)).map(|()| Flow::Skip(0))
     }
 
-    pub fn repeat(&mut self, step: &Step, shape: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
-        let test = self.position - shape.body - 1;
-        let items = &bounds[CONTROLS + shape.state + shape.empties.len()..];
+    pub fn repeat(&mut self, step: &Step, spec: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
+        let test = self.position - spec.body - 1;
+        let items = &bounds[CONTROLS + spec.state + spec.empties.len()..];
         let tensor = |item: &Option<Bound>| if let Some(Bound::Tensor(x)) = item { Some(*x) } else { None };
         match items.iter().map(tensor).collect::<Option<Vec<_>>>() {
-            Some(items) if shape.stacks && self.number(&bounds[0])? == Some(1.0) => {
+            Some(items) if spec.stacks && self.number(&bounds[0])? == Some(1.0) => {
                 let mut results: Vec<_> =
-                    bounds[CONTROLS..][..shape.state].iter().flatten().cloned().collect();
+                    bounds[CONTROLS..][..spec.state].iter().flatten().cloned().collect();
                 for item in items {
                     results.push(Bound::Tensor(self.graph.merge_axes(item, 0..0)?));
                 }
                 self.bind(&self.plan.steps[test].outputs, results).map(|()| Flow::Skip(0))
             }
-            _ => self.advance(step, shape, bounds, test),
+            _ => self.advance(step, spec, bounds, test),
         }
     }
 
     /// Leaves a loop whose test has failed.
-    pub fn exit(&mut self, step: &Step, shape: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
-        let ready = if shape.stacks { shape.state } else { step.outputs.len() };
+    pub fn exit(&mut self, step: &Step, spec: &Arc<Loop>, bounds: &[Option<Bound>]) -> Result<Flow> {
+        let ready = if spec.stacks { spec.state } else { step.outputs.len() };
         self.bind(&step.outputs[..ready], bounds[1..].iter().flatten().cloned())?;
         if ready == step.outputs.len() {
-            return Ok(Flow::Skip(shape.body + 1));
+            return Ok(Flow::Skip(spec.body + 1));
         }
-        let (position, shape) = (self.position + shape.body + 2, shape.clone());
+        let (position, spec) = (self.position + spec.body + 2, spec.clone());
         let function = move |lists: &mut [Option<Datum>], _| {
             lists
                 .iter()
                 .flatten()
-                .zip(&shape.empties)
+                .zip(&spec.empties)
                 .map(|(list, empty)| stack(list.sequence()?, empty))
                 .collect()
         };
@@ -69,17 +69,17 @@ impl Walk<'_> {
     fn advance(
         &mut self,
         step: &Step,
-        shape: &Arc<Loop>,
+        spec: &Arc<Loop>,
         bounds: &[Option<Bound>],
         position: usize,
     ) -> Result<Flow> {
-        let (state, lists) = bounds[CONTROLS..].split_at(shape.state);
+        let (state, lists) = bounds[CONTROLS..].split_at(spec.state);
         let (controls, rest) = step.outputs.split_at(2);
-        let outputs = [controls, &rest[shape.state..]].concat();
-        let own = shape.clone();
+        let outputs = [controls, &rest[spec.state..]].concat();
+        let own = spec.clone();
         let function = move |arguments: &mut [Option<Datum>], _| advance(&own, arguments);
         let host = self.call(Box::new(function), bounds[..CONTROLS].iter().chain(lists), &outputs)?;
-        self.bind(&rest[..shape.state], state.iter().flatten().cloned())?;
+        self.bind(&rest[..spec.state], state.iter().flatten().cloned())?;
         Ok(Flow::Pause { position, needed: controls[1].into_iter().collect(), host: Some(host) })
     }
 
@@ -96,19 +96,19 @@ impl Walk<'_> {
 
 /// Takes the limit, the counter, the condition, the lists and their new items; before the first pass there are
 /// no counter, lists or items. Returns the counter, whether to go on, and the lists.
-fn advance(shape: &Loop, arguments: &mut [Option<Datum>]) -> Result<Vec<Datum>> {
+fn advance(spec: &Loop, arguments: &mut [Option<Datum>]) -> Result<Vec<Datum>> {
     let (controls, collected) = arguments.split_at_mut(CONTROLS);
     let mut counter = controls[1].take();
     if let Some(Datum::Tensor(counter)) = &mut counter {
         Arc::make_mut(counter).as_mut_slice::<i64>()?[0] += 1;
     }
-    let counter = counter.unwrap_or_else(|| shape.zero.clone());
+    let counter = counter.unwrap_or_else(|| spec.zero.clone());
     let passes = only(&counter, "the counter")?;
     let limit = controls[0].as_ref().map_or(Ok(f64::INFINITY), |limit| only(limit, "the trip count"))?;
     let condition = controls[2].as_ref().map_or(Ok(1.0), |condition| only(condition, "the condition"))?;
 
-    let mut results = Vec::with_capacity(2 + shape.empties.len());
-    results.extend([counter, shape.flags[usize::from(passes < limit && condition != 0.0)].clone()]);
+    let mut results = Vec::with_capacity(2 + spec.empties.len());
+    results.extend([counter, spec.flags[usize::from(passes < limit && condition != 0.0)].clone()]);
     let (lists, items) = collected.split_at_mut(collected.len() / 2);
     for (list, item) in lists.iter_mut().zip(items) {
         if let (Some(Datum::Sequence(mut list)), Some(item)) = (list.take(), item.take()) {
@@ -117,7 +117,7 @@ fn advance(shape: &Loop, arguments: &mut [Option<Datum>]) -> Result<Vec<Datum>> 
             results.push(list.into());
         }
     }
-    results.resize_with(2 + shape.empties.len(), || Sequence::default().into());
+    results.resize_with(2 + spec.empties.len(), || Sequence::default().into());
     Ok(results)
 }
 

@@ -11,9 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Checkpoint;
-use super::host::Runner;
 use crate::MAX_RANK;
-use crate::ops::{Compose, Lowering, Node, Operator};
+use crate::ops::{Compose, Lowering, Node, Operator, interpreted};
 use crate::plan::{Action, Known, Plan, Slot, Step};
 
 /// Operators that pick a part of their first input.
@@ -125,14 +124,7 @@ impl<'a> Walk<'a> {
             .collect::<Result<_>>()?;
         match &step.action {
             Action::Lower { operator, opset, attributes } => {
-                let node = Node {
-                    inputs: &[],
-                    decided: &[],
-                    attributes,
-                    opset: *opset,
-                    outputs: step.outputs.len(),
-                };
-                self.operator(step, operator, node, &bounds)
+                self.operator(step, operator, Node::new(attributes, *opset, step.outputs.len()), &bounds)
             }
             Action::SkipUnless(steps) => self.branch(step, &bounds, |_| Ok(Flow::Skip(*steps))),
             Action::Leave(steps) => {
@@ -144,9 +136,9 @@ impl<'a> Walk<'a> {
                 }
                 Ok(Flow::Skip(*steps))
             }
-            Action::Enter(shape) => self.enter(step, shape, &bounds),
-            Action::Test(shape) => self.branch(step, &bounds, |walk| walk.exit(step, shape, &bounds)),
-            Action::Repeat(shape) => self.repeat(step, shape, &bounds),
+            Action::Enter(spec) => self.enter(step, spec, &bounds),
+            Action::Test(spec) => self.branch(step, &bounds, |walk| walk.exit(step, spec, &bounds)),
+            Action::Repeat(spec) => self.repeat(step, spec, &bounds),
         }
     }
 
@@ -162,7 +154,7 @@ impl<'a> Walk<'a> {
             Ok(decided) => decided,
             Err(wait) => return Ok(wait),
         };
-        let node = Node { inputs: &inputs, decided: &decided, attributes: &[], opset: 0, outputs: 0 };
+        let node = Node { inputs: &inputs, decided: &decided, ..Node::new(&[], 0, 0) };
         if node.number(0)? != 0.0 { Ok(Flow::Skip(0)) } else { otherwise(self) }
     }
 
@@ -174,17 +166,17 @@ impl<'a> Walk<'a> {
         bounds: &[Option<Bound>],
     ) -> Result<Flow> {
         if let Lowering::Host(run) = operator.lowering {
-            return self.on_host(step, Runner::Row(run), !operator.random, bounds);
+            return self.on_host(step, run, !operator.random, bounds);
         }
-        let mut inputs = match (tensors(bounds), Runner::for_other_values(operator)) {
+        let mut inputs = match (tensors(bounds), operator.on_host) {
             (Ok(inputs), _) => inputs,
-            (Err(_), Some(runner)) => return self.on_host(step, runner, !operator.random, bounds),
+            (Err(_), Some((_, run))) => return self.on_host(step, run, !operator.random, bounds),
             (Err(error), None) => return Err(error),
         };
         let is_data = |input: &Option<Value>| input.is_some_and(|x| self.graph.as_constant(x).is_none());
         if operator.name == "Slice" && inputs.get(1).is_some_and(is_data) {
             // An offset is data: the rest of the model depends only on the size of the slice.
-            return self.on_host(step, Runner::Interpreter, false, bounds);
+            return self.on_host(step, interpreted, false, bounds);
         }
         let decided = match self.decide(step, &inputs, operator.deciding)? {
             Ok(decided) => decided,
@@ -199,7 +191,7 @@ impl<'a> Walk<'a> {
         if let Some((test, run)) = operator.on_host
             && test(&self.graph, &node)?
         {
-            return self.on_host(step, Runner::Row(run), false, bounds);
+            return self.on_host(step, run, false, bounds);
         }
         let mut results = operator.lower(&mut self.graph, node)?;
         if is_measured {
@@ -284,23 +276,16 @@ impl<'a> Walk<'a> {
     }
 
     pub fn bind(&mut self, slots: &[Option<Slot>], results: impl IntoIterator<Item = Bound>) -> Result<()> {
-        let mut results = results.into_iter();
-        for (index, &slot) in slots.iter().enumerate() {
-            match (slot, results.next()) {
-                (Some(slot), Some(bound)) => {
-                    if let Bound::Tensor(value) = bound {
-                        let rank = self.graph.rank(value);
-                        ensure!(rank <= MAX_RANK, "its result has {rank} axes, and the limit is {MAX_RANK}");
-                    }
-                    self.values.insert(slot, bound);
-                }
-                (Some(slot), None) if self.plan.is_read(slot) => {
-                    return Err(Error::Unsupported(format!("output {index} is not supported")));
-                }
-                _ => {}
+        let mut given = 0;
+        for (slot, bound) in slots.iter().zip(results) {
+            given += 1;
+            let Some(slot) = slot else { continue };
+            if let Bound::Tensor(value) = bound {
+                check_rank(self.graph.shape(value))?;
             }
+            self.values.insert(*slot, bound);
         }
-        Ok(())
+        check_given(self.plan, slots, given)
     }
 
     /// Where a value is once the graph has run.
@@ -377,6 +362,19 @@ impl<'a> Walk<'a> {
             results,
             next: next.map(|next| Arc::new(next) as _),
         }
+    }
+}
+
+pub fn check_rank(result: &[usize]) -> Result<()> {
+    ensure!(result.len() <= MAX_RANK, "its result has {} axes, and the limit is {MAX_RANK}", result.len());
+    Ok(())
+}
+
+/// Fails if the model reads one of a node's outputs past those that are `given`.
+pub fn check_given(plan: &Plan, outputs: &[Option<Slot>], given: usize) -> Result<()> {
+    match (given..outputs.len()).find(|&index| outputs[index].is_some_and(|slot| plan.is_read(slot))) {
+        Some(index) => Err(Error::Unsupported(format!("output {index} is not supported"))),
+        None => Ok(()),
     }
 }
 

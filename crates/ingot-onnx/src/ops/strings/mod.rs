@@ -7,7 +7,7 @@ mod numbered;
 pub use convert::{cast, cast_like, is_cast_to_strings};
 use ingot_graph::{Datum, Error, Op, Result, Strings, ensure};
 use ingot_tensor::{Bool, Shape, Tensor};
-pub use numbered::{Numbered, lowered, moved};
+pub use numbered::{Numbered, interpreted, moved, moved_from};
 use regex::Regex;
 use rustc_hash::FxHashSet;
 

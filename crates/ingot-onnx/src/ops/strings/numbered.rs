@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ingot_graph::{Datum, Error, Graph, Result, Strings};
+use ingot_graph::{Datum, Graph, Result, Strings};
 use ingot_tensor::Tensor;
 
-use crate::ops::{Call, Node, Operator};
+use crate::ops::{Call, Node};
 
 /// The distinct strings of a call's inputs, in order. Number 0 is the empty string, which is what padding adds.
 ///
@@ -44,26 +44,31 @@ impl<'a> Numbered<'a> {
 }
 
 /// Runs an operator that only moves the elements of its first input, and of others like it.
-pub fn moved(call: &Call, name: &str) -> Result<Vec<Datum>> {
-    lowered(call, name, Some(0))
+pub fn moved(call: &Call) -> Result<Vec<Datum>> {
+    moved_from(call, 0)
 }
 
-/// Runs an operator's usual lowering on numbered strings. Its results come from the input `source`, if any.
-pub fn lowered(call: &Call, name: &str, source: Option<usize>) -> Result<Vec<Datum>> {
-    let (table, mut g) = (Numbered::new(call), Graph::new());
+/// As [`moved`], for the elements of input `source`.
+pub fn moved_from(call: &Call, source: usize) -> Result<Vec<Datum>> {
+    let table = Numbered::new(call);
+    interpret(call, &table)?.into_iter().map(|result| table.like(call.datum(source)?, result)).collect()
+}
+
+/// Runs an operator whose results are numbers, whatever its inputs are.
+pub fn interpreted(call: &Call) -> Result<Vec<Datum>> {
+    Ok(interpret(call, &Numbered::new(call))?.into_iter().map(Datum::from).collect())
+}
+
+/// Runs the operator's usual lowering on the reference, with numbers for strings.
+fn interpret(call: &Call, table: &Numbered) -> Result<Vec<Tensor>> {
+    let mut g = Graph::new();
     let (mut tensors, mut inputs) = (Vec::new(), Vec::new());
     for argument in call.arguments {
         let tensor = argument.as_ref().map(|datum| table.numbers(datum)).transpose()?;
         inputs.push(tensor.as_ref().map(|tensor| g.input(tensor.ty().clone())).transpose()?);
         tensors.extend(tensor);
     }
-    let operator = Operator::named(name).ok_or_else(|| Error::Internal(format!("{name} has no row")))?;
-    let outputs = operator.lower(&mut g, Node { inputs: &inputs, ..call.node })?;
+    let outputs = call.operator.lower(&mut g, Node { inputs: &inputs, ..call.node })?;
     g.set_outputs(outputs);
-    let results = ingot_reference::run(&g, &tensors.iter().map(|tensor| tensor.view()).collect::<Vec<_>>())?;
-    let restore = |result: Tensor| match source {
-        Some(source) => table.like(call.datum(source)?, result),
-        None => Ok(result.into()),
-    };
-    results.into_iter().map(restore).collect()
+    ingot_reference::run(&g, &tensors.iter().map(|tensor| tensor.view()).collect::<Vec<_>>())
 }

@@ -174,7 +174,7 @@ fn run(operator: &Operator, inputs: &[Input], attributes: &[(&'static str, Attri
         _ => None,
     };
     if let Some(host) = host {
-        return host(&Call { node, arguments: &arguments, repeat: 0 }).map(drop);
+        return host(&Call { operator, node, arguments: &arguments, repeat: 0 }).map(drop);
     }
     let outputs = operator.lower(&mut g, node)?;
     g.set_outputs(outputs);
