@@ -1,9 +1,10 @@
 use ingot_graph::BinaryOp::{Add, Div, Mul, Sub};
 use ingot_graph::{BinaryOp, Graph, Op, PadMode, PoolOp, Window, WindowAxis};
+use ingot_optimize::optimize;
 use ingot_tensor::DType;
 use insta::assert_snapshot;
 
-use crate::support::{Shorthand, build, hit, miss, operators};
+use crate::support::{Shorthand, build, hit, miss, operators, without};
 
 /// `op(conv(x), constant)` for a result of 5 by 5, whose width could pass for its channels.
 fn after_conv(op: BinaryOp, constant: &[usize], conv_is_output: bool) -> Graph {
@@ -81,7 +82,8 @@ fn only_wide_constant_weights_are_scaled_and_only_by_ordinary_numbers() {
     };
     assert_eq!(operators(&graph(DType::F32, true, 3.0)), "matmul");
     miss("fold-scale", graph(DType::F32, false, 3.0));
-    miss("fold-scale", graph(DType::F16, true, 3.0));
+    let narrow = optimize(graph(DType::F16, true, 3.0), &without("widen-halves")).unwrap();
+    assert_eq!(narrow[narrow.outputs()[0]].op, Op::Binary(Mul));
     miss("fold-scale", graph(DType::F32, true, f64::INFINITY));
 }
 
