@@ -7,10 +7,16 @@ use ingot_tensor::{DType, Element, Layout, Shape, Tensor, with_element};
 
 use crate::pattern::Pattern;
 
+/// A sum starts from its bias, so a larger scalar would swallow the products. Models add one in order to round.
+const LARGEST_SCALAR_BIAS: f64 = 256.0;
+
 /// Adding or subtracting a constant for each channel changes the bias.
 pub fn bias(graph: &mut Rewriter<'_>, value: Value) -> Option<Value> {
     let Op::Binary(op @ (Add | Sub)) = graph[value].op else { return None };
-    let Fold { layer, term, bias, .. } = Fold::find(graph, op, value)?;
+    let Fold { layer, term, scalar, bias } = Fold::find(graph, op, value)?;
+    if scalar.is_some_and(|scalar| scalar.abs() > LARGEST_SCALAR_BIAS) {
+        return None;
+    }
     let channels = Shape::from([*graph.shape(layer).last()?]);
     let bias = match bias {
         Some(bias) => derive(Op::Binary(op), vec![bias, term])?,

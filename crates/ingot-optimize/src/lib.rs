@@ -1,10 +1,12 @@
 //! Device-neutral rewrites of Ingot's core graph.
 //!
-//! Arithmetic on 16-bit floats first moves to float32. Then one pass cancels transposes, simplifies, and raises decomposed operators to the core's own. A second folds
-//! constants into convolutions and matrix products, which needs the use counts that the first has settled. No rule
-//! reads a weight: what it changes in one becomes part of the weight's recipe.
+//! Arithmetic on 16-bit floats first moves to float32. Then one pass cancels transposes, simplifies, and raises
+//! decomposed operators to the core's own. A second folds constants into convolutions and matrix products, which
+//! needs the use counts that the first has settled. No rule reads a weight: what it changes in one becomes part of
+//! the weight's recipe.
 //!
-//! Results may differ by rounding and in the sign of a zero.
+//! Results may differ by rounding and in the sign of a zero. A channel whose scale is a weight, and infinite, may be
+//! NaN instead of infinite.
 
 #![forbid(unsafe_code)]
 

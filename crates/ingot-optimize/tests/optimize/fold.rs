@@ -40,6 +40,16 @@ fn fold_bias() {
 }
 
 #[test]
+fn a_constant_that_is_added_in_order_to_round_stays() {
+    const ROUNDER: f64 = (3 << 22) as f64;
+    let graph = build([&[1, 5, 3]], |g, [x]| {
+        let y = g.conv(x, 5)?;
+        g.with(Add, y, ROUNDER).and_then(|y| g.with(Sub, y, ROUNDER))
+    });
+    assert_eq!(operators(&graph), "conv add sub");
+}
+
+#[test]
 fn fold_scale() {
     assert_snapshot!(hit("fold-scale", after_conv(Mul, &[5], false)), @"
     %0 = input 0 : float32[1, 5, 3]
