@@ -186,6 +186,6 @@ fn hardmax(g: &mut Graph, x: Value, axis: usize) -> Result<Value> {
 
 fn dropout(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     let x = node.input(0)?;
-    let kept = g.scalar(if node.opset >= 10 { DType::Bool } else { g.dtype(x) }, 1.0);
-    Ok(vec![x, g.broadcast(kept, &g.shape(x).clone())?])
+    let mask_type = if node.opset >= 10 { DType::Bool } else { g.dtype(x) };
+    Ok(vec![x, g.filled(mask_type, 1.0, &g.shape(x).clone())?])
 }

@@ -46,6 +46,9 @@ pub trait Compose {
     /// The int64 index along `axis`, shaped to stretch to `shape`.
     fn positions(&mut self, shape: &[usize], axis: usize) -> Result<Value>;
 
+    /// `x`, which has an element for each position along `axis`, shaped to stretch to `shape`.
+    fn lay_along(&mut self, x: Value, axis: usize, shape: &[usize]) -> Result<Value>;
+
     /// `x` with a run of its axes made into one. An empty run adds an axis of size 1.
     fn merge_axes(&mut self, x: Value, axes: Range<usize>) -> Result<Value>;
 
@@ -133,7 +136,11 @@ impl Compose for Graph {
 
     fn positions(&mut self, shape: &[usize], axis: usize) -> Result<Value> {
         let positions = self.apply(Op::Iota(shape[axis]), &[])?;
-        self.reshape(positions, Shape::from(vec![1; shape.len()]).with_dim(axis, shape[axis]))
+        self.lay_along(positions, axis, shape)
+    }
+
+    fn lay_along(&mut self, x: Value, axis: usize, shape: &[usize]) -> Result<Value> {
+        self.reshape(x, Shape::from(vec![1; shape.len()]).with_dim(axis, shape[axis]))
     }
 
     fn merge_axes(&mut self, x: Value, axes: Range<usize>) -> Result<Value> {

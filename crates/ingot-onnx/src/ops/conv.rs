@@ -8,8 +8,10 @@ use super::node::sizes;
 use super::window::{AutoPad, declared, per_axis, reach, sliding, spatial, transposed_size};
 use super::{Compose, Node, Operator, op};
 
+pub const CONV_ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
+
 pub const OPERATORS: &[Operator] = &[
-    op("Conv", 3, conv).with("auto_pad dilations group kernel_shape pads strides"),
+    op("Conv", 3, conv).with(CONV_ATTRIBUTES),
     op("ConvTranspose", 3, conv_transpose)
         .with("auto_pad dilations group kernel_shape output_padding output_shape pads strides"),
 ];

@@ -150,7 +150,7 @@ fn reverse_sequence(g: &mut Graph, node: &Node) -> Result<Value> {
     let time = axis(node.get_or("time_axis", 0)?, shape.len())?;
     ensure!(batch != time, "the batch and the time are both axis {time}");
     let lens = checked_lengths(g, lens, shape[time])?;
-    let lens = g.reshape(lens, Shape::from(vec![1; shape.len()]).with_dim(batch, shape[batch]))?;
+    let lens = g.lay_along(lens, batch, &shape)?;
     let (steps, last) = (g.positions(&shape, time)?, g.with_scalar(BinaryOp::Sub, lens, 1)?);
     let (is_inside, mirrored) = (g.compare(CompareOp::Less, steps, lens)?, g.sub(last, steps)?);
     let indices = g.select(is_inside, mirrored, steps)?;

@@ -41,6 +41,7 @@ Operators marked *host* run between compiled segments, on one CPU thread. So doe
 | `RoiAlign`, `MaxRoiPool` | They compute in float32, whatever their input's type. |
 | `DFT`, `STFT`, `Det`, `CumProd`, `LogCumSumExp` | Floats are computed in float64 and rounded once. |
 | `ImageDecoder` | Pixels of lossy formats can differ a little from those of other decoders. |
+| `Loop` and `Scan` with no passes | A scan output takes its type from the declaration in the body: an open size is 0, and an open element type is float32. |
 | `Unique` | The two zeros are one value. So are all NaNs, which sort last. |
 
 ## Where onnxruntime differs

@@ -26,16 +26,18 @@ pub fn matmul(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
     if added.is_empty() { Ok(product) } else { g.squeeze(product, &added) }
 }
 
+/// `x` with its last two axes swapped, if the attribute `flag` asks for that and it has them.
+pub fn transposed_if(g: &mut Graph, node: &Node, x: Value, flag: &str) -> Result<Value> {
+    let mut order: Axes = (0..g.rank(x)).collect();
+    if let (true, [.., rows, columns]) = (node.get_or(flag, false)?, &mut order[..]) {
+        std::mem::swap(rows, columns);
+    }
+    g.transpose(x, &order)
+}
+
 pub fn gemm(g: &mut Graph, node: &Node) -> Result<Value> {
-    let mut operand = |index, transposed| {
-        let x = node.input(index)?;
-        let mut order: Axes = (0..g.rank(x)).collect();
-        if let (true, [.., rows, columns]) = (node.get_or(transposed, false)?, &mut order[..]) {
-            std::mem::swap(rows, columns);
-        }
-        g.transpose(x, &order)
-    };
-    let (a, b) = (operand(0, "transA")?, operand(1, "transB")?);
+    let a = transposed_if(g, node, node.input(0)?, "transA")?;
+    let b = transposed_if(g, node, node.input(1)?, "transB")?;
     ensure!(g.rank(b) == 2, "input 1 must be a matrix, not {}", g.ty(b));
     let (alpha, beta): (f32, f32) = (node.get_or("alpha", 1.0)?, node.get_or("beta", 1.0)?);
     if g.dtype(a).is_integer() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
@@ -60,7 +62,7 @@ fn grouped_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
         ));
     };
     ensure!(rows == selecting, "the indices {} do not fit {rows} rows", g.shape(indices));
-    let weights = if node.get_or("transB", false)? { g.transpose(weights, &[0, 2, 1])? } else { weights };
+    let weights = transposed_if(g, node, weights, "transB")?;
     let shape = [rows, selections, g.shape(weights)[2]];
     // A few rows fetch their matrices. Many rows meet every matrix instead, so that none is copied for each.
     let y = if rows * selections <= groups {

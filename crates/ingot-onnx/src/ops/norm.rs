@@ -5,7 +5,7 @@ use std::ops::Range;
 use ingot_graph::{
     Axes, BinaryOp, Float, Graph, Op, PoolOp, ReduceOp, Result, UnaryOp, Value, WindowAxis, ensure,
 };
-use ingot_tensor::{DType, Shape};
+use ingot_tensor::DType;
 
 use super::node::{ascending, axes};
 use super::reduce::{l1_norm, l2_norm};
@@ -54,7 +54,7 @@ fn per_channel(g: &mut Graph, node: &Node, index: usize, x: Value) -> Result<Val
     let shape = g.shape(values);
     ensure!(shape.elements() == channels, "input {index} of shape {shape} does not fit {channels} channels");
     let values = g.cast(values, g.dtype(x))?;
-    g.reshape(values, Shape::from(vec![1; g.rank(x)]).with_dim(1, channels))
+    g.lay_along(values, 1, &g.shape(x).clone())
 }
 
 fn channel_affine(g: &mut Graph, node: &Node, x: Value) -> Result<Value> {
@@ -157,8 +157,8 @@ impl LayerNorm {
         let x = if g.dtype(x) == DType::F64 { x } else { g.cast(x, DType::F32)? };
         let [mut mean, _, mut variance] = moments(g, x, &axes)?;
         if !self.centre {
-            let (zero, square) = (g.scalar_like(x, 0), g.mul(mean, mean)?);
-            (mean, variance) = (g.broadcast(zero, &g.shape(mean).clone())?, g.add(variance, square)?);
+            let square = g.mul(mean, mean)?;
+            (mean, variance) = (g.filled(g.dtype(x), 0.0, &g.shape(mean).clone())?, g.add(variance, square)?);
         }
         let variance = g.with_scalar(BinaryOp::Add, variance, self.epsilon)?;
         let inverse = g.chain(variance, &[UnaryOp::Sqrt, UnaryOp::Reciprocal])?;

@@ -17,7 +17,7 @@ pub fn tensor_scatter(g: &mut Graph, node: &Node) -> Result<Value> {
 
     let mut indices = g.positions(&part, axis)?;
     if let Some(starts) = node.optional(2) {
-        let starts = g.reshape(starts, Shape::from(vec![1; part.len()]).with_dim(0, part[0]))?;
+        let starts = g.lay_along(starts, 0, &part)?;
         indices = g.add(indices, starts)?;
     }
     if node.choice("mode", &[("linear", false), ("circular", true)])? {

@@ -29,14 +29,12 @@ pub fn linear_attention(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
     }
     let (dtype, readers) = (g.dtype(node.input(0)?), g.shape(tokens.q)[3] / key_size);
     let shape = Shape::from([batch, heads, key_size, value_size]);
-    let zero = g.scalar(dtype, 0.0);
-    let past = node.optional(3).map_or_else(|| g.broadcast(zero, &shape), Ok)?;
+    let past = node.optional(3).map_or_else(|| g.filled(dtype, 0.0, &shape), Ok)?;
     ensure!(*g.shape(past) == shape, "the past state must be {shape}, not {}", g.shape(past));
 
     // Both lists start with an empty part, which gives the results their shapes when there are no tokens.
-    let zero = g.scalar(DType::F32, 0.0);
-    let mut outputs = vec![g.broadcast(zero, &[batch, heads * readers, 0, value_size])?];
-    let mut states = vec![g.broadcast(zero, &[batch, 0, heads, key_size, value_size])?];
+    let mut outputs = vec![g.filled(DType::F32, 0.0, &[batch, heads * readers, 0, value_size])?];
+    let mut states = vec![g.filled(DType::F32, 0.0, &[batch, 0, heads, key_size, value_size])?];
     let mut state = g.cast(past, DType::F32)?;
     for index in 0..len {
         state = tokens.update(g, state, index)?;

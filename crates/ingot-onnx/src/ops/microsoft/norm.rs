@@ -60,10 +60,7 @@ pub fn embed(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
             let counts = g.reduce(ReduceOp::Sum, kept, &[1])?;
             g.reshape(counts, [batch])?
         }
-        None => {
-            let zero = g.scalar(DType::I32, 0.0);
-            g.broadcast(zero, &[batch])?
-        }
+        None => g.filled(DType::I32, 0.0, &[batch])?,
     };
     Ok(vec![y, lengths, sum])
 }

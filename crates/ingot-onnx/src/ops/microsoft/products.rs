@@ -4,7 +4,7 @@ use ingot_graph::{Axes, Graph, Result, Value};
 
 use super::plus;
 use crate::ops::conv::conv;
-use crate::ops::matrix::{gemm, matmul};
+use crate::ops::matrix::{gemm, matmul, transposed_if};
 use crate::ops::quantize::{integer_matmul, per_column, quantize_dynamically};
 use crate::ops::{Compose, Node, Operator, unsupported};
 use crate::plan::Attribute;
@@ -60,10 +60,8 @@ pub fn fused_matmul(g: &mut Graph, node: &Node) -> Result<Value> {
         if let (true, [leading @ .., _]) = (node.get_or(batch_transposed, false)?, &mut order[..]) {
             leading.rotate_left(leading.len().min(1));
         }
-        if let (true, [.., rows, columns]) = (node.get_or(transposed, false)?, &mut order[..]) {
-            std::mem::swap(rows, columns);
-        }
-        g.transpose(x, &order)
+        let x = g.transpose(x, &order)?;
+        transposed_if(g, node, x, transposed)
     };
     let (a, b) = (operand(0, "transA", "transBatchA")?, operand(1, "transB", "transBatchB")?);
     let product = matmul(g, a, b)?;

@@ -1,7 +1,7 @@
 //! Between real numbers and their codes, by a scale and a zero point.
 
 use ingot_graph::{Axes, BinaryOp, Graph, Op, ReduceOp, Result, UnaryOp, Value, ensure};
-use ingot_tensor::{DType, Shape};
+use ingot_tensor::DType;
 
 use crate::ops::cast::convert;
 use crate::ops::{Compose, Node};
@@ -125,8 +125,7 @@ fn on_grid(
     let axis = node.axis(1, shape.len())?;
     if node.get_or("block_size", 0_i64)? == 0 {
         ensure!(scales[..] == [shape[axis]], "the scale {scales} does not fit axis {axis} of {shape}");
-        let along = Shape::from(vec![1; shape.len()]).with_dim(axis, shape[axis]);
-        let grid = grid.map(|value| g.reshape(value, along.clone()))?;
+        let grid = grid.map(|value| g.lay_along(value, axis, &shape))?;
         return function(g, x, grid);
     }
 

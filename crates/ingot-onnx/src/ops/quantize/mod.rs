@@ -8,9 +8,8 @@ mod packing;
 pub use integer::{integer_matmul, per_column};
 pub use linear::{dequantize_linear, quantize_dynamically, quantize_linear};
 
+use super::conv::CONV_ATTRIBUTES;
 use super::{Lowering, Operator, op, row};
-
-const CONV_ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
 
 pub const OPERATORS: &[Operator] = &[
     op("ConvInteger", 4, integer::conv_integer).with(CONV_ATTRIBUTES),

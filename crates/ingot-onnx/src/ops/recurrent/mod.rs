@@ -3,12 +3,14 @@
 //! Each direction is a loop over [`STEP`], between [`PREPARE`] and one [`FINISH`]. A reverse direction is a
 //! forward one over the flipped input, and starts when it reaches the last element of a shorter sequence.
 
-use ingot_graph::{BinaryOp, CompareOp, Error, Float, Graph, Op, Result, UnaryOp, Value, ensure};
+mod activations;
+
+use activations::Activations;
+use ingot_graph::{CompareOp, Error, Graph, Op, Result, Value, ensure};
 use ingot_tensor::{DType, Tensor};
 
 use super::index::checked_lengths;
-use super::{ANY, Compose, Lowering, Node, Operator, row, unsupported, working_type};
-use crate::plan::Attribute;
+use super::{ANY, Compose, Lowering, Node, Operator, row, working_type};
 
 pub const OPERATORS: &[Operator] = &[
     row("GRU", 6, Lowering::Recurrent(Cell::Gru))
@@ -52,14 +54,6 @@ impl Cell {
     /// The tensors that pass from step to step.
     pub fn states(self) -> usize {
         if self == Self::Lstm { 2 } else { 1 }
-    }
-
-    fn default_activations(self) -> &'static [&'static str] {
-        match self {
-            Self::Plain => &["Tanh"],
-            Self::Gru => &["Sigmoid", "Tanh"],
-            Self::Lstm => &["Sigmoid", "Tanh", "Tanh"],
-        }
     }
 }
 
@@ -154,10 +148,9 @@ fn prepare(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         valid,
     ];
     for (index, name) in (5..).zip(&["initial_h", "initial_c"][..cell.states()]) {
-        let zero = g.scalar_like(x, 0);
         results.push(match node.optional(index) {
             Some(state) => own(g, node, name, state, batch_first.into(), &[batch, hidden])?,
-            None => g.broadcast(zero, &[batch, hidden])?,
+            None => g.filled(g.dtype(x), 0.0, &[batch, hidden])?,
         });
     }
     Ok(results)
@@ -245,7 +238,7 @@ fn lstm(
     let new = gates(g, sum, hidden, 3, 1).and_then(|sum| activations.gate(g, 1, sum))?;
     let (kept, taken) = (g.mul(forget, c)?, g.mul(new, input)?);
     let c = g.add(taken, kept)?;
-    let (output, shown) = (gate(g, OUTPUT, c)?, activations.functions[2].apply(g, c)?);
+    let (output, shown) = (gate(g, OUTPUT, c)?, activations.apply(g, 2, c)?);
     Ok([g.mul(shown, output)?, c])
 }
 
@@ -282,89 +275,4 @@ fn finish(g: &mut Graph, node: &Node) -> Result<Vec<Value>> {
         g.cast(joined, g.dtype(x))
     };
     (0..=cell.states()).map(output).collect()
-}
-
-/// The functions of one direction.
-struct Activations {
-    functions: Vec<Activation>,
-    clip: Option<f32>,
-}
-
-#[derive(Clone)]
-struct Activation {
-    name: &'static str,
-    parameters: Vec<(&'static str, Attribute)>,
-}
-
-/// Each function, with the defaults of the parameters that it takes.
-const FUNCTIONS: &[(&str, &[f32])] = &[
-    ("Affine", &[1.0, 0.0]),
-    ("Elu", &[1.0]),
-    ("HardSigmoid", &[0.2, 0.5]),
-    ("LeakyRelu", &[0.01]),
-    ("Relu", &[]),
-    ("ScaledTanh", &[1.0, 1.0]),
-    ("Sigmoid", &[]),
-    ("Softplus", &[]),
-    ("Softsign", &[]),
-    ("Tanh", &[]),
-    ("ThresholdedRelu", &[1.0]),
-];
-
-impl Activations {
-    fn read(node: &Node, cell: Cell) -> Result<Self> {
-        let defaults = cell.default_activations();
-        let needed = defaults.len() * directions(node)?;
-        let names: Vec<&str> = match node.get::<&[String]>("activations")? {
-            Some(names) => names.iter().map(String::as_str).collect(),
-            None => defaults.iter().copied().cycle().take(needed).collect(),
-        };
-        ensure!(names.len() >= needed, "it lists {} activations, not {needed}", names.len());
-        // Each function that has parameters takes the next ones of the lists.
-        let listed = |name| node.get_or::<&[f32]>(name, &[]).map(<[f32]>::iter);
-        let mut lists = [("alpha", listed("activation_alpha")?), ("beta", listed("activation_beta")?)];
-        let mut all = Vec::new();
-        for name in names {
-            let Some(&(name, defaults)) =
-                FUNCTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
-            else {
-                return unsupported(format_args!("the activation {name:?}"));
-            };
-            let parameters = lists.iter_mut().zip(defaults);
-            let parameters = parameters
-                .map(|((key, list), default)| (*key, Attribute::Float(*list.next().unwrap_or(default))));
-            all.push(Activation { name, parameters: parameters.collect() });
-        }
-        let first = node.require::<i64>(DIRECTION)? as usize * defaults.len();
-        let clip = node.get::<f32>("clip")?;
-        ensure!(clip.is_none_or(|clip| clip > 0.0), "clip must be positive");
-        Ok(Self { functions: all[first..][..defaults.len()].to_vec(), clip })
-    }
-
-    /// The `index`th function of `x`, which is clipped first.
-    fn gate(&self, g: &mut Graph, index: usize, x: Value) -> Result<Value> {
-        let x = self.clip.map_or(Ok(x), |clip| g.unary(UnaryOp::Clamp(Float(-clip), Float(clip)), x))?;
-        self.functions[index].apply(g, x)
-    }
-}
-
-impl Activation {
-    fn apply(&self, g: &mut Graph, x: Value) -> Result<Value> {
-        let node = Node {
-            inputs: &[Some(x)],
-            decided: &[],
-            attributes: &self.parameters,
-            opset: super::NEWEST_OPSET,
-            outputs: 1,
-        };
-        if let Some(operator) = Operator::named(self.name) {
-            return Ok(operator.lower(g, node)?[0]);
-        }
-        let (alpha, beta): (f32, f32) = (node.require("alpha")?, node.require("beta")?);
-        if self.name == "Affine" {
-            return g.scale(x, alpha).and_then(|x| g.with_scalar(BinaryOp::Add, x, beta));
-        }
-        let y = g.scale(x, beta).and_then(|x| g.unary(UnaryOp::Tanh, x))?;
-        g.scale(y, alpha)
-    }
 }
