@@ -69,9 +69,12 @@ GREEDY = {
     ),
 }
 
-# Prints the refusal, and then how much the peak of its memory grew.
+# Prints the refusal, and then how much the peak of its memory grew. It forks because a new process inherits the
+# peak of the test runner, and a forked one starts afresh.
 RUN = f"""
-import resource, sys, ingot
+import os, resource, sys, ingot
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 model, before = sys.stdin.buffer.read(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 try:
     ingot.InferenceSession(model, max_memory={LIMIT}).run(None, {{}})
