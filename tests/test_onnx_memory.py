@@ -69,8 +69,8 @@ GREEDY = {
     ),
 }
 
-# Prints the refusal, and then how much the peak of its memory grew. It forks because a new process inherits the
-# peak of the test runner, and a forked one starts afresh.
+# Prints the refusal, and then how much the peak of its memory grew. It forks because a new process
+# inherits the peak of the test runner, and a forked one starts afresh.
 RUN = f"""
 import os, resource, sys, ingot
 if os.fork():
