@@ -29,12 +29,12 @@ def milliseconds(session: Any, feeds: zoo.Feeds) -> float:
 
 
 def new_length_ms(session: Any) -> float:
-    """The median, over lengths from 8 to 127, of the first run's time less the best of the next three."""
+    """The median, over lengths from 8 to 127, of the first run's time less the median of the next three."""
     session.run(None, zoo.tokens(1, 128))
     extra = []
     for length in range(8, 128):
         first, *again = (milliseconds(session, zoo.tokens(1, length)) for _ in range(4))
-        extra.append(first - min(again))
+        extra.append(first - statistics.median(again))
     return statistics.median(extra)
 
 

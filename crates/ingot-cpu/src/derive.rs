@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use ingot_graph::{Constant, Key, Op, Recipe, Result};
+use ingot_graph::{Constant, Key, Op, Recipe, Result, inverse};
 use ingot_program::{Blob, Memo};
 use ingot_tensor::{DType, Layout, Tensor, TensorType};
 
@@ -14,7 +14,7 @@ use crate::call::{Array, Block, part};
 use crate::isa::Level;
 use crate::kernels::gemm::Panels;
 use crate::kernels::winograd::TileSize;
-use crate::schedule::inverse;
+
 use crate::{Cpu, pool};
 
 /// About how much of a file is read at once.

@@ -22,8 +22,10 @@ impl Graph {
     /// Applies an operator after giving its operands equal ranks, by leading axes of size 1.
     pub fn apply_aligned(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         let rank = operands.iter().map(|&operand| self.shape(operand).len()).max().unwrap_or(0);
-        let aligned: SmallVec<[Value; 4]> =
-            operands.iter().map(|&operand| self.with_rank(operand, rank)).collect::<Result<_>>()?;
+        let mut aligned = SmallVec::<[Value; 4]>::from_slice(operands);
+        for operand in &mut aligned {
+            *operand = self.with_rank(*operand, rank)?;
+        }
         self.apply(op, &aligned)
     }
 

@@ -81,8 +81,13 @@ impl Constant {
     /// The result of an operator on other constants. Nothing is computed yet.
     pub fn derived(op: Op, operands: Vec<Self>) -> Result<Self> {
         let ty = op.infer(&operands.iter().map(Self::ty).collect::<Vec<_>>())?;
+        Ok(Self::derived_as(op, operands, ty))
+    }
+
+    /// As [`Self::derived`], where the result's type has been inferred already.
+    pub(crate) fn derived_as(op: Op, operands: Vec<Self>, ty: TensorType) -> Self {
         let depth = operands.iter().map(|operand| operand.depth() + 1).max().unwrap_or(0);
-        Ok(Self::new(ty, Key::of((2u8, &op, &operands)), depth, Recipe::Derived(op, operands)))
+        Self::new(ty, Key::of((2u8, &op, &operands)), depth, Recipe::Derived(op, operands))
     }
 
     fn new(ty: TensorType, key: Key, depth: usize, recipe: Recipe) -> Self {

@@ -21,8 +21,18 @@ impl Value {
 }
 
 /// The source nodes that something came from, in ascending order.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Origin(SmallVec<[SourceId; 4]>);
+
+impl Clone for Origin {
+    #[inline]
+    fn clone(&self) -> Self {
+        match self.0[..] {
+            [source] => source.into(),
+            _ => Self(SmallVec::from_slice(&self.0)),
+        }
+    }
+}
 
 impl Origin {
     /// The source nodes.
@@ -74,6 +84,11 @@ impl Graph {
         Self::default()
     }
 
+    /// An empty graph with room for so many nodes.
+    pub fn with_capacity(nodes: usize) -> Self {
+        Self { nodes: Vec::with_capacity(nodes), ..Self::default() }
+    }
+
     /// Sets the origin of the nodes that are added from now on.
     pub fn set_origin(&mut self, origin: Origin) {
         self.origin = origin;
@@ -100,13 +115,17 @@ impl Graph {
     /// An operator that would change nothing returns its operand. One whose operands are all constant becomes a
     /// derived constant, unless that would store more than it saves, or read a large table for a few rows.
     pub fn apply(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+        if let (Op::Constant(constant), []) = (&op, operands) {
+            let ty = constant.ty().clone();
+            return Ok(self.push(op, operands, ty));
+        }
         let ty = op.infer(&self.types(operands))?;
         if operands.first().is_some_and(|&first| *self.ty(first) == ty && keeps_operand(&op, operands.len()))
         {
             return Ok(operands[0]);
         }
         match self.foldable(&op, operands, &ty) {
-            Some(constants) => Ok(self.constant(Constant::derived(op, constants)?)),
+            Some(constants) => Ok(self.constant(Constant::derived_as(op, constants, ty))),
             None => Ok(self.push(op, operands, ty)),
         }
     }
@@ -122,16 +141,23 @@ impl Graph {
         if matches!(op, Op::Input { .. }) {
             self.inputs.push(value);
         }
-        self.nodes.push(Node { op, operands: operands.into(), ty, origin: self.origin.clone() });
+        self.nodes.push(Node {
+            op,
+            operands: SmallVec::from_slice(operands),
+            ty,
+            origin: self.origin.clone(),
+        });
         value
     }
 
     fn foldable(&self, op: &Op, operands: &[Value], result: &TensorType) -> Option<Vec<Constant>> {
-        if matches!(op, Op::Input { .. } | Op::Constant(_)) {
+        if matches!(op, Op::Input { .. })
+            || operands.iter().any(|&operand| self.as_constant(operand).is_none())
+        {
             return None;
         }
         let constants: Vec<_> =
-            operands.iter().map(|&operand| self.as_constant(operand).cloned()).collect::<Option<_>>()?;
+            operands.iter().filter_map(|&operand| self.as_constant(operand).cloned()).collect();
         let read: usize = constants.iter().map(|constant| constant.ty().shape.elements()).sum();
         let stored = constants.iter().map(Constant::largest_stored).fold(Constant::SMALL_BYTES, usize::max);
         let compact = result.bytes() <= Constant::SMALL_BYTES
@@ -170,7 +196,9 @@ impl Graph {
 
     /// The types of several values.
     pub fn types(&self, values: &[Value]) -> SmallVec<[&TensorType; 4]> {
-        values.iter().map(|&value| self.ty(value)).collect()
+        let mut types = SmallVec::new();
+        values.iter().for_each(|&value| types.push(self.ty(value)));
+        types
     }
 
     /// A value's shape.
@@ -211,19 +239,18 @@ impl Graph {
 
     /// Drops the nodes that no output needs. Inputs stay.
     #[must_use]
-    pub fn without_dead_nodes(self) -> Self {
-        let uses = self.use_counts();
-        let mut renamed = vec![Value(u32::MAX); self.nodes.len()];
-        let mut nodes = Vec::new();
-        for (index, mut node) in self.nodes.into_iter().enumerate() {
-            if uses[index] > 0 || matches!(node.op, Op::Input { .. }) {
-                node.operands.iter_mut().for_each(|operand| *operand = renamed[operand.index()]);
-                renamed[index] = Value(nodes.len() as u32);
-                nodes.push(node);
-            }
-        }
-        let rename = |values: Vec<Value>| values.iter().map(|value| renamed[value.index()]).collect();
-        Self { nodes, inputs: rename(self.inputs), outputs: rename(self.outputs), origin: self.origin }
+    pub fn without_dead_nodes(mut self) -> Self {
+        let (uses, mut kept) = (self.use_counts(), 0);
+        let mut renamed = Vec::with_capacity(uses.len());
+        self.nodes.retain_mut(|node| {
+            let needed = uses[renamed.len()] > 0 || matches!(node.op, Op::Input { .. });
+            node.operands.iter_mut().for_each(|operand| *operand = renamed[operand.index()]);
+            renamed.push(Value(kept));
+            kept += u32::from(needed);
+            needed
+        });
+        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|value| *value = renamed[value.index()]);
+        self
     }
 
     /// Checks the order of the nodes, their types, and the lists of inputs and outputs.

@@ -1,11 +1,11 @@
 //! Moving views toward the outputs, past the operators that can do without them.
 
 use ingot_graph::rewrite::Rewriter;
-use ingot_graph::{Axes, Graph, Op, Value};
+use ingot_graph::{Axes, Graph, Op, Value, inverse};
 use smallvec::SmallVec;
 
 use crate::pattern::Pattern;
-use crate::views::{inverse, significant};
+use crate::views::significant;
 
 type Operands = SmallVec<[Value; 4]>;
 

@@ -3,18 +3,11 @@
 use std::cmp::Reverse;
 
 use ingot_graph::rewrite::Rewriter;
-use ingot_graph::{Axes, Op, Value};
+use ingot_graph::{Axes, Op, Value, inverse};
 use ingot_tensor::{Layout, Shape};
 use smallvec::SmallVec;
 
 use crate::pattern::Pattern;
-
-/// The order of axes that undoes `order`.
-pub fn inverse(order: &[usize]) -> Axes {
-    let mut inverse = Axes::from(order);
-    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-    inverse
-}
 
 /// `transpose(transpose(x))` is one transpose, or none.
 pub fn merge_transposes(graph: &mut Rewriter<'_>, value: Value) -> Option<Value> {

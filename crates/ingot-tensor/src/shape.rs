@@ -5,9 +5,12 @@ use smallvec::SmallVec;
 
 use crate::DType;
 
+/// Up to this rank, a shape needs no allocation.
+const INLINE_AXES: usize = 6;
+
 /// The size of each axis, outermost first.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Shape(SmallVec<[usize; 6]>);
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Shape(SmallVec<[usize; INLINE_AXES]>);
 
 impl Shape {
     /// The number of elements.
@@ -24,20 +27,31 @@ impl Shape {
 
     /// The shape that both stretch to under numpy's rules, if there is one.
     pub fn broadcast(&self, other: &[usize]) -> Option<Self> {
-        let rank = self.len().max(other.len());
-        let dim = |dims: &[usize], axis: usize| (axis + dims.len()).checked_sub(rank).map_or(1, |i| dims[i]);
-        (0..rank)
-            .map(|axis| match (dim(self, axis), dim(other, axis)) {
-                (1, size) | (size, 1) => Some(size),
-                (a, b) => (a == b).then_some(a),
-            })
-            .collect()
+        let (long, short) = if self.len() >= other.len() { (&**self, other) } else { (other, &**self) };
+        let mut result = Self::from(long);
+        for (size, &other) in result.iter_mut().rev().zip(short.iter().rev()) {
+            match *size {
+                1 => *size = other,
+                size if other != 1 && other != size => return None,
+                _ => {}
+            }
+        }
+        Some(result)
+    }
+}
+
+// Compiling is mostly copying shapes, and a `SmallVec` clones element by element.
+impl Clone for Shape {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::from(&**self)
     }
 }
 
 impl Deref for Shape {
     type Target = [usize];
 
+    #[inline]
     fn deref(&self) -> &[usize] {
         &self.0
     }
@@ -51,13 +65,20 @@ impl DerefMut for Shape {
 
 impl FromIterator<usize> for Shape {
     fn from_iter<I: IntoIterator<Item = usize>>(dims: I) -> Self {
-        Self(dims.into_iter().collect())
+        let mut shape = Self::default();
+        dims.into_iter().for_each(|size| shape.0.push(size));
+        shape
     }
 }
 
 impl From<&[usize]> for Shape {
+    #[inline]
     fn from(dims: &[usize]) -> Self {
-        Self(SmallVec::from_slice(dims))
+        if dims.len() > INLINE_AXES {
+            return Self(SmallVec::from_slice(dims));
+        }
+        let inline = std::array::from_fn(|axis| dims.get(axis).copied().unwrap_or(0));
+        Self(SmallVec::from_buf_and_len(inline, dims.len()))
     }
 }
 

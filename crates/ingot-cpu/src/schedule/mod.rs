@@ -156,10 +156,3 @@ impl Scheduler<'_> {
         self.builder.push(Command { kernel, reads, write, may_overwrite: false, origin, multiply_adds: 0 })
     }
 }
-
-/// The order of axes that undoes `order`.
-pub(crate) fn inverse(order: &[usize]) -> ingot_graph::Axes {
-    let mut inverse = ingot_graph::Axes::from(order);
-    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-    inverse
-}

@@ -1,11 +1,11 @@
 //! Matrix products, convolutions and attention.
 
-use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis};
+use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis, inverse};
 use ingot_program::Operand;
 use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType};
 
+use super::Scheduler;
 use super::movement::{matrix_shape, rows_of};
-use super::{Scheduler, inverse};
 use crate::derive::Derivation;
 use crate::kernels::attention::Attention;
 use crate::kernels::chain::{Chain, Tail};

@@ -1,10 +1,10 @@
 //! Reductions, softmax and normalisation.
 
-use ingot_graph::{ReduceOp, Value};
+use ingot_graph::{ReduceOp, Value, inverse};
 use ingot_tensor::{DType, Layout, Shape, TensorType};
 
+use super::Scheduler;
 use super::movement::rows_of;
-use super::{Scheduler, inverse};
 use crate::kernels::chain::Chain;
 use crate::kernels::reduce::Reduce;
 use crate::kernels::rowwise::{RowFunction, Rowwise};

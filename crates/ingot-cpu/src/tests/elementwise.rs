@@ -172,7 +172,7 @@ proptest! {
         let [a, b] = stretched.map(|stretched| [0, 1, 2, 3].map(|axis| if stretched[axis] { 1 } else { shape[axis] }));
         let a = case.input(&a);
         let stored = case.input(&order.iter().map(|&axis| b[axis]).collect::<Vec<_>>());
-        let b = case.graph.transpose(stored, &crate::schedule::inverse(&order)).unwrap();
+        let b = case.graph.transpose(stored, &ingot_graph::inverse(&order)).unwrap();
         let y = case.apply(Op::Binary(op), &[a, b]);
         let y = case.tail(y, tail);
         case.check(y, &["elementwise"]);

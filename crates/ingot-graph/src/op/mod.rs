@@ -15,6 +15,13 @@ use crate::Constant;
 /// A list of axes, counted from 0.
 pub type Axes = SmallVec<[usize; 6]>;
 
+/// The order of axes that undoes `order`.
+pub fn inverse(order: &[usize]) -> Axes {
+    let mut inverse = Axes::from(order);
+    order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    inverse
+}
+
 /// A core operator. Each has one result.
 ///
 /// Operands of an elementwise operator have equal ranks, and an axis of size 1 stretches. Images are

@@ -47,7 +47,7 @@ const MAX_NESTING: usize = 12;
 pub struct Rule {
     /// What users call it, to switch it off.
     pub name: &'static str,
-    /// Gives a value of the same type to use instead, if the rule applies. The operands are already rewritten.
+    /// Gives a value of the same type to use instead, if the rule applies. The operands are already rewritten, and the node is no constant.
     pub apply: fn(&mut Rewriter<'_>, Value) -> Option<Value>,
 }
 
@@ -60,8 +60,8 @@ pub const MERGE_DUPLICATES: Rule =
 /// The result has the same inputs and outputs, and may have dead nodes. The origin of a node that was replaced goes
 /// to its replacement, unless the node was a constant.
 pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
-    let mut rewriter = Rewriter { rules, ..Rewriter::default() };
     let uses = old.use_counts();
+    let mut rewriter = Rewriter { rules, graph: Graph::with_capacity(2 * uses.len()), ..Rewriter::default() };
     rewriter.seen.reserve(2 * uses.len());
     let mut copies: Vec<Value> = Vec::with_capacity(uses.len());
     let mut heirs = Vec::with_capacity(uses.len());
@@ -71,8 +71,8 @@ pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
             copies.push(value);
             continue;
         }
-        let operands: SmallVec<[Value; 4]> =
-            node.operands.iter().map(|operand| copies[operand.index()]).collect();
+        let mut operands = SmallVec::<[Value; 4]>::from_slice(&node.operands);
+        operands.iter_mut().for_each(|operand| *operand = copies[operand.index()]);
         rewriter.graph.set_origin(node.origin.clone());
         let copy = rewriter.add(node.op.clone(), &operands)?;
         let Rewriter { graph, ledger, .. } = &mut rewriter;
@@ -142,7 +142,9 @@ impl Rewriter<'_> {
     }
 
     fn offer_to_rules(&mut self, value: Value) -> Result<Value> {
-        for rule in self.rules {
+        // Half of all nodes are constants, which only merging applies to.
+        let is_constant = self.as_constant(value).is_some();
+        for rule in self.rules.iter().take_while(|rule| !is_constant || rule.name == MERGE_DUPLICATES.name) {
             let fault = |what| Err(Error::Internal(format!("the rewrite {} failed: {what}", rule.name)));
             match ((rule.apply)(self, value), &self.failure) {
                 (_, Some(error)) => return fault(error.to_string()),

@@ -1,5 +1,6 @@
 //! Lowering by specialisation: a walk over a plan's steps with the actual input shapes.
 
+mod arithmetic;
 mod host;
 mod repeat;
 mod walk;

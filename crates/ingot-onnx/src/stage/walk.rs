@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use ingot_graph::{
-    Carry, Constant, Datum, Error, Graph, HostCall, HostFunction, Op, Recipe, Result, Segment, StageInput,
-    Value, ensure,
+    Carry, Constant, Datum, Error, Graph, HostCall, HostFunction, Key, Op, Recipe, Result, Segment,
+    StageInput, Value, ensure,
 };
 use ingot_tensor::Tensor;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Checkpoint;
+use super::arithmetic::fingerprint;
 use crate::MAX_RANK;
 use crate::ops::{Compose, Lowering, Node, Operator, interpreted};
 use crate::plan::{Action, Known, Plan, Slot, Step};
@@ -21,6 +22,9 @@ const LOOKUPS: &[&str] = &["Gather", "GatherElements", "GatherND", "Slice"];
 /// The bytes that a constant may have if it decides a shape. A value that running gives is part of a key, and
 /// must be small.
 const MAX_DECIDING_CONSTANT: usize = 16 << 20;
+
+/// The most steps that a walk makes room for at its start.
+const EXPECTED_STEPS: usize = 768;
 
 /// What a slot holds.
 #[derive(Clone)]
@@ -51,6 +55,8 @@ pub struct Walk<'a> {
     values: FxHashMap<Slot, Bound>,
     /// The constants that come from the shapes or the deciding values of this run, and may differ in the next.
     measured: FxHashSet<Slot>,
+    /// The small constants in the graph, by their key or by the fingerprint of the step that made them.
+    seen: FxHashMap<Key, Value>,
     /// Whether this walk is the only one that the model will see from here.
     is_static: bool,
     /// The stage's input behind each of the graph's.
@@ -62,12 +68,14 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(from: &'a Checkpoint, inputs: &[StageInput<'_>]) -> Result<Self> {
+        let room = 2 * (from.plan.steps.len() - from.position).min(EXPECTED_STEPS);
         let mut walk = Self {
             plan: &from.plan,
             position: from.position,
-            graph: Graph::new(),
-            values: FxHashMap::default(),
-            measured: FxHashSet::default(),
+            graph: Graph::with_capacity(room),
+            values: FxHashMap::with_capacity_and_hasher(room, Default::default()),
+            measured: FxHashSet::with_capacity_and_hasher(room / 8, Default::default()),
+            seen: FxHashMap::with_capacity_and_hasher(room / 8, Default::default()),
             is_static: from.position == 0
                 && from.deciding.is_empty()
                 && from.plan.inputs.iter().all(|input| input.static_type().is_some()),
@@ -117,11 +125,10 @@ impl<'a> Walk<'a> {
     }
 
     fn step(&mut self, step: &Step) -> Result<Flow> {
-        let bounds: SmallVec<[_; 4]> = step
-            .inputs
-            .iter()
-            .map(|slot| slot.map(|slot| self.value(slot)).transpose())
-            .collect::<Result<_>>()?;
+        let mut bounds = SmallVec::<[_; 4]>::new();
+        for slot in &step.inputs {
+            bounds.push(slot.map(|slot| self.value(slot)).transpose()?);
+        }
         match &step.action {
             Action::Lower { operator, opset, attributes } => {
                 self.operator(step, operator, Node::new(attributes, *opset, step.outputs.len()), &bounds)
@@ -193,7 +200,11 @@ impl<'a> Walk<'a> {
         {
             return self.on_host(step, run, false, bounds);
         }
-        let mut results = operator.lower(&mut self.graph, node)?;
+        let fingerprint = fingerprint(&self.graph, operator, &node);
+        let mut results = match fingerprint.and_then(|key| self.seen.get(&key)) {
+            Some(&result) => smallvec![result],
+            None => operator.lower(&mut self.graph, node)?,
+        };
         if is_measured {
             for (result, slot) in results.iter_mut().zip(&step.outputs) {
                 if self.graph.as_constant(*result).is_some() {
@@ -202,6 +213,7 @@ impl<'a> Walk<'a> {
                 }
             }
         }
+        self.seen.extend(fingerprint.zip(results.first().copied()));
         self.bind(&step.outputs, results.into_iter().map(Bound::Tensor)).map(|()| Flow::Skip(0))
     }
 
@@ -270,6 +282,10 @@ impl<'a> Walk<'a> {
 
     pub fn known(&mut self, known: &Known) -> Bound {
         match known {
+            Known::Tensor(constant) if constant.is_small() => {
+                let add = || self.graph.constant(constant.clone());
+                Bound::Tensor(*self.seen.entry(constant.key()).or_insert_with(add))
+            }
             Known::Tensor(constant) => Bound::Tensor(self.graph.constant(constant.clone())),
             Known::Other(datum) => Bound::Outside(Carry::Fixed(datum.clone())),
         }
@@ -380,12 +396,17 @@ pub fn check_given(plan: &Plan, outputs: &[Option<Slot>], given: usize) -> Resul
 
 /// Inputs that must all be tensors of numbers.
 fn tensors(bounds: &[Option<Bound>]) -> Result<SmallVec<[Option<Value>; 4]>> {
-    let tensor = |(index, bound): (usize, &Option<Bound>)| match bound {
-        None => Ok(None),
-        Some(Bound::Tensor(value)) => Ok(Some(*value)),
-        Some(Bound::Outside(_)) => Err(Error::Unsupported(format!(
-            "input {index} must be a tensor of numbers, not strings, a sequence or an empty optional"
-        ))),
-    };
-    bounds.iter().enumerate().map(tensor).collect()
+    let mut tensors = SmallVec::new();
+    for (index, bound) in bounds.iter().enumerate() {
+        tensors.push(match bound {
+            None => None,
+            Some(Bound::Tensor(value)) => Some(*value),
+            Some(Bound::Outside(_)) => {
+                return Err(Error::Unsupported(format!(
+                    "input {index} must be a tensor of numbers, not strings, a sequence or an empty optional"
+                )));
+            }
+        });
+    }
+    Ok(tensors)
 }
