@@ -2,8 +2,8 @@
 
     bench/run [NAME ...] [--zoo FOLDER] [--threads 1,2] [--json FILE]
 
-Without names, it takes the float workloads of zoo.py. The method is described in race.py.
-Exits 1 if Ingot fails a workload or is past the error limit.
+Without names, it takes the float and the dynamic workloads of zoo.py, and judges each kind on its own.
+The method is described in race.py. Exits 1 if Ingot fails a workload or is past the error limit.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def table(report: dict[str, race.Results], engines: list[str]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=zoo.FLOAT_WORKLOADS)
+    parser.add_argument("names", nargs="*", default=[*zoo.FLOAT_WORKLOADS, *zoo.DYNAMIC_WORKLOADS])
     parser.add_argument("--zoo", type=Path, default=HERE / ".work" / "zoo")
     parser.add_argument("--engines", default=race.DEFAULT_ENGINES)
     parser.add_argument("--threads", default="1,2")
@@ -73,7 +73,10 @@ def main() -> int:
         for name in args.names:
             report[name] = race.race(args.zoo / name, engines, threads, args.rounds, precision=32)
             print(f"{name}, {title}: lead {race.lead(report[name]):.2f}", file=sys.stderr)
-        print(f"\n### {title}\n\n{table(report, engines)}", flush=True)
+        print(f"\n### {title}")
+        for dynamic in (False, True):
+            if kind := {name: report[name] for name in report if (name in zoo.DYNAMIC_WORKLOADS) == dynamic}:
+                print(f"\n{table(kind, engines)}", flush=True)
     if args.json:
         args.json.write_text(json.dumps(reports, indent=1))
     return int(any("fault" in results["ingot"] for report in reports.values() for results in report.values()))

@@ -80,6 +80,8 @@ fn before_transpose(op: &Op, order: &[usize], undo: &[usize]) -> Option<Op> {
         }
         Op::Slice(parts) => Op::Slice(permuted(parts, undo)),
         Op::Pad(mode, pads) => Op::Pad(*mode, permuted(pads, undo)),
+        // Resizing is fast on whole pixels, so their channels stay last.
+        Op::Resize(_, axes) if axes.last()?.is_none() && axes[*undo.last()?].is_some() => return None,
         Op::Resize(interpolation, axes) => Op::Resize(*interpolation, permuted(axes, undo)),
         _ => return None,
     })

@@ -1,4 +1,4 @@
-use ingot_graph::{Op, ReduceOp, UnaryOp};
+use ingot_graph::{Coordinates, Interpolation, Op, ReduceOp, ResizeAxis, UnaryOp};
 use insta::assert_snapshot;
 
 use crate::support::{Shorthand, build, hit, miss, operators};
@@ -198,4 +198,14 @@ fn nothing_is_left_between_convolutions() {
             "transpose conv reduce_mean conv sigmoid mul slice concat conv transpose"
         );
     }
+}
+
+#[test]
+fn a_resize_keeps_its_channels_last() {
+    let doubled = Some(ResizeAxis { size: 8, scale: None, coordinates: Coordinates::HalfPixel });
+    let graph = build([&[1, 3, 4, 4]], |g, [x]| {
+        let pixels = g.transpose(x, &[0, 2, 3, 1])?;
+        g.apply(Op::Resize(Interpolation::Linear, vec![None, doubled, doubled, None]), &[pixels])
+    });
+    miss("sink-transpose", graph);
 }
