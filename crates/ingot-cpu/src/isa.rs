@@ -174,13 +174,17 @@ type Native<S, const REGISTERS: usize> = Token<S, <S as Simd>::f32s, REGISTERS>;
 
 #[cfg(target_arch = "x86_64")]
 type Baseline = fearless_simd::Sse2;
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+type Baseline = fearless_simd::Neon;
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 type Baseline = fearless_simd::Fallback;
 
 fn baseline() -> Option<Baseline> {
     #[cfg(target_arch = "x86_64")]
     return fearless_simd::Level::new().as_sse2();
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    return fearless_simd::Level::new().as_neon();
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     return Some(Baseline::new());
 }
 
