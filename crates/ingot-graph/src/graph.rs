@@ -115,18 +115,19 @@ impl Graph {
     /// An operator that would change nothing returns its operand. One whose operands are all constant becomes a
     /// derived constant, unless that would store more than it saves, or read a large table for a few rows.
     pub fn apply(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
-        if let (Op::Constant(constant), []) = (&op, operands) {
-            let ty = constant.ty().clone();
-            return Ok(self.push(op, operands, ty));
-        }
         let ty = op.infer(&self.types(operands))?;
-        if operands.first().is_some_and(|&first| *self.ty(first) == ty && keeps_operand(&op, operands.len()))
+        Ok(self.apply_as(op, operands, ty))
+    }
+
+    /// As [`Self::apply`], where the result's type is known.
+    pub(crate) fn apply_as(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Value {
+        if operands.first().is_some_and(|&first| keeps_operand(&op, operands.len()) && *self.ty(first) == ty)
         {
-            return Ok(operands[0]);
+            return operands[0];
         }
         match self.foldable(&op, operands, &ty) {
-            Some(constants) => Ok(self.constant(Constant::derived_as(op, constants, ty))),
-            None => Ok(self.push(op, operands, ty)),
+            Some(constants) => self.constant(Constant::derived_as(op, constants, ty)),
+            None => self.push(op, operands, ty),
         }
     }
 
@@ -151,7 +152,7 @@ impl Graph {
     }
 
     fn foldable(&self, op: &Op, operands: &[Value], result: &TensorType) -> Option<Vec<Constant>> {
-        if matches!(op, Op::Input { .. })
+        if matches!(op, Op::Input { .. } | Op::Constant(_))
             || operands.iter().any(|&operand| self.as_constant(operand).is_none())
         {
             return None;

@@ -210,9 +210,11 @@ fn check_indices(x: &Shape, indices: &Shape, axis: usize) -> Result<()> {
 fn matmul(a: &Shape, b: &Shape) -> Result<Shape> {
     let mismatch = || Error::Invalid(format!("cannot multiply matrices {a} and {b}"));
     match (&a[..], &b[..]) {
-        ([left @ .., m, k], [right @ .., rows, n]) if k == rows => {
+        ([left @ .., _, k], [right @ .., rows, n]) if k == rows => {
             let batch = stretch(&left.into(), &right.into()).map_err(|_| mismatch())?;
-            Ok(batch.iter().chain([m, n]).copied().collect())
+            let mut result = a.with_dim(left.len() + 1, *n);
+            result[..left.len()].copy_from_slice(&batch);
+            Ok(result)
         }
         _ => Err(mismatch()),
     }

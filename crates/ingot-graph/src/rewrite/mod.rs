@@ -62,7 +62,8 @@ pub const MERGE_DUPLICATES: Rule =
 pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
     let uses = old.use_counts();
     let mut rewriter = Rewriter { rules, graph: Graph::with_capacity(2 * uses.len()), ..Rewriter::default() };
-    rewriter.seen.reserve(2 * uses.len());
+    rewriter.seen.reserve(uses.len());
+    rewriter.rewritten.reserve(2 * uses.len());
     let mut copies: Vec<Value> = Vec::with_capacity(uses.len());
     let mut heirs = Vec::with_capacity(uses.len());
     for (value, node) in old.nodes() {
@@ -74,7 +75,9 @@ pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
         let mut operands = SmallVec::<[Value; 4]>::from_slice(&node.operands);
         operands.iter_mut().for_each(|operand| *operand = copies[operand.index()]);
         rewriter.graph.set_origin(node.origin.clone());
-        let copy = rewriter.add(node.op.clone(), &operands)?;
+        // Rules keep types, so the copy has the node's.
+        let copy = rewriter.graph.apply_as(node.op.clone(), &operands, node.ty.clone());
+        let copy = rewriter.settle(copy)?;
         let Rewriter { graph, ledger, .. } = &mut rewriter;
         let heir = if is_view(&node.op) { copy } else { beneath_views(graph, copy) };
         ledger.retain(graph, copy, uses[value.index()]);
@@ -116,7 +119,11 @@ impl Rewriter<'_> {
     ///
     /// Operands that do not fit give `None`, so that rules can use `?` throughout, and fail the whole rewrite.
     pub fn apply(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
-        self.add(op, operands).map_err(|error| self.failure = Some(error)).ok()
+        self.graph
+            .apply(op, operands)
+            .and_then(|value| self.settle(value))
+            .map_err(|error| self.failure = Some(error))
+            .ok()
     }
 
     /// How often a value is an operand or an output, counting the old nodes that are yet to be copied.
@@ -126,8 +133,8 @@ impl Rewriter<'_> {
         self.ledger.uses(value)
     }
 
-    fn add(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
-        let value = self.graph.apply(op, operands)?;
+    /// What the rules make of a node, if it is new.
+    fn settle(&mut self, value: Value) -> Result<Value> {
         if value.index() < self.rewritten.len() {
             return Ok(value);
         }

@@ -11,6 +11,7 @@ mod order;
 mod resolve;
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::sync::Arc;
 
 pub use attributes::{Attribute, Attributes};
@@ -126,6 +127,22 @@ impl Plan {
     /// The value of an initializer or a `Constant` node.
     pub fn constant(&self, slot: Slot) -> Option<&Known> {
         self.slots[slot.0 as usize].constant.as_ref()
+    }
+
+    /// Reads some steps and their constants ahead of a walk. The last run has driven them out of the caches, and
+    /// here their misses overlap, where the walk would wait for each in turn.
+    pub fn warm(&self, first: usize, steps: usize) {
+        for step in self.steps.iter().skip(first).take(steps) {
+            black_box(step.outputs.first().copied());
+            if let Action::Lower { attributes, .. } = &step.action {
+                black_box(attributes.first().map(|(name, _)| name.len()));
+            }
+            for slot in step.inputs.iter().flatten() {
+                if let Some(Known::Tensor(constant)) = self.constant(*slot) {
+                    black_box((constant.key(), constant.ty().shape.len(), constant.depth()));
+                }
+            }
+        }
     }
 
     /// Adds a slot.

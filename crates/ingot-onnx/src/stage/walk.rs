@@ -106,6 +106,7 @@ impl<'a> Walk<'a> {
 
     pub fn run(mut self) -> Result<Segment> {
         let plan = self.plan;
+        plan.warm(self.position, EXPECTED_STEPS);
         while let Some(step) = plan.steps.get(self.position) {
             self.graph.set_origin(step.source.into());
             match self.step(step).map_err(|error| error.within(plan.node(step.source)))? {
