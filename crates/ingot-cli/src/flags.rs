@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use ingot::{DeviceKind, Error, InstructionSet, Options, Result};
+use ingot::{DeviceKind, Error, InstructionSet, Options, Precision, Result};
 use ingot_tools::data::{DataOptions, ImageOptions, Resize};
 
 #[derive(Args)]
@@ -49,10 +49,10 @@ pub(crate) struct EngineFlags {
 
 impl EngineFlags {
     pub(crate) fn options(&self) -> Result<Options> {
-        ingot_tools::check_precision(self.precision)?;
         Ok(Options {
             device: self.device,
             threads: self.threads,
+            precision: Precision::from_bits(self.precision)?,
             instruction_set: self.instruction_set,
             optimize: !self.no_optimize,
             disabled_rewrites: self.disable_rewrite.clone(),

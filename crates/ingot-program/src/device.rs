@@ -3,6 +3,35 @@ use ingot_tensor::{Tensor, TensorView};
 
 use crate::{Memo, Observer};
 
+/// How a device computes a graph's float32 arithmetic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Precision {
+    /// In float32 throughout.
+    #[default]
+    Bits32,
+    /// With the operands of products in 16 bits, and their sums in 32.
+    Bits16,
+}
+
+impl Precision {
+    /// The precision of 32 or 16 bits.
+    pub fn from_bits(bits: i64) -> Result<Self> {
+        match bits {
+            32 => Ok(Self::Bits32),
+            16 => Ok(Self::Bits16),
+            _ => Err(Error::Argument(format!("precision {bits} is not supported; use 32 or 16"))),
+        }
+    }
+
+    /// 32 or 16.
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Bits32 => 32,
+            Self::Bits16 => 16,
+        }
+    }
+}
+
 /// Something that runs graphs.
 pub trait Device: Send + Sync {
     /// Prepares a graph to run, deriving the constants that `memo` lacks.

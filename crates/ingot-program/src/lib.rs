@@ -13,7 +13,7 @@ mod plan;
 mod program;
 mod storage;
 
-pub use device::{Device, Executable, Footprint, RunError};
+pub use device::{Device, Executable, Footprint, Precision, RunError};
 pub use memo::{Blob, Memo};
 pub use observer::{Observer, Step, StepTensor};
 pub use program::{BufferId, Command, Operand, Placement, Program, ProgramBuilder, Region};

@@ -1,7 +1,7 @@
 use std::path::{self, PathBuf};
 use std::time::{Duration, Instant};
 
-use ingot::{Datum, Feed, Form, Model, Options, Session};
+use ingot::{Datum, Feed, Form, Model, Options, Precision, Session};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -50,11 +50,11 @@ impl InferenceSession {
         disabled_rewrites: Vec<String>,
     ) -> PyResult<Self> {
         let py = model.py();
-        ingot_tools::check_precision(precision).map_err(error)?;
         let options = Options {
             device: device.parse().map_err(error)?,
             // A negative count gets the same message as 0.
             threads: threads.map(|count| count.try_into().unwrap_or(0)),
+            precision: Precision::from_bits(precision).map_err(error)?,
             instruction_set: instruction_set.map(str::parse).transpose().map_err(error)?,
             optimize,
             disabled_rewrites,
@@ -110,11 +110,12 @@ impl InferenceSession {
     }
 
     fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<((&Py<PyAny>,), Bound<'py, PyDict>)> {
-        let Options { device, threads, instruction_set, optimize, disabled_rewrites, max_memory } =
+        let Options { device, threads, precision, instruction_set, optimize, disabled_rewrites, max_memory } =
             &self.options;
         let keywords = PyDict::new(py);
         keywords.set_item("device", device.to_string())?;
         keywords.set_item("threads", threads)?;
+        keywords.set_item("precision", precision.bits())?;
         keywords.set_item("instruction_set", instruction_set.map(|set| set.to_string()))?;
         keywords.set_item("optimize", optimize)?;
         keywords.set_item("disabled_rewrites", disabled_rewrites)?;

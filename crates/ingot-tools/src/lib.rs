@@ -15,14 +15,6 @@ pub mod summary;
 
 use ingot::{Error, Result};
 
-/// Refuses a precision, in bits, that models cannot be run in.
-pub fn check_precision(bits: i64) -> Result<()> {
-    match bits {
-        32 => Ok(()),
-        _ => Err(Error::Unsupported(format!("precision {bits} is not supported; use 32"))),
-    }
-}
-
 /// A number of bytes, such as `4096`, `512MiB` or `1.5 GB`.
 pub fn parse_size(text: &str) -> Result<usize> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());

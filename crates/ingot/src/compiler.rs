@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use ingot_graph::{Carry, HostCall, Key, Result, Segment, Stage, StageInput};
-use ingot_program::{Device, Executable, Footprint, Memo};
+use ingot_graph::{Carry, Error, HostCall, Key, Result, Segment, Stage, StageInput};
+use ingot_program::{Device, Executable, Footprint, Memo, Precision};
 use ingot_tensor::{Tensor, TensorType, TensorView};
 
 use crate::cache::Cache;
@@ -105,6 +105,10 @@ impl Compiler {
         rewrites.check()?;
         let cpu = ingot_cpu::Cpu::new(options.threads, options.instruction_set)?
             .with_winograd(options.optimize && rewrites.allows(ingot_optimize::WINOGRAD));
+        if options.precision == Precision::Bits16 {
+            let device = options.device;
+            return Err(Error::Unsupported(format!("precision 16 is not supported on {device}; use 32")));
+        }
         let (device, optimize): (Box<dyn Device>, _) = match options.device {
             DeviceKind::Cpu => (Box::new(cpu), options.optimize),
             DeviceKind::Reference => (Box::new(Reference), false),

@@ -34,7 +34,7 @@ pub use ingot_cpu::InstructionSet;
 pub use ingot_graph::{Datum, Dim, Error, Form, Result, Sequence, SourceId, SourceNode, Strings, ValueInfo};
 pub use ingot_onnx::Summary;
 pub use ingot_optimize::rewrite_names;
-pub use ingot_program::{Observer, Step, StepTensor};
+pub use ingot_program::{Observer, Precision, Step, StepTensor};
 pub use ingot_tensor::{
     Bool, DType, Element, Shape, Tensor, TensorError, TensorType, TensorView, bf16, f16, with_element,
 };

@@ -1,4 +1,4 @@
-use crate::{DeviceKind, InstructionSet};
+use crate::{DeviceKind, InstructionSet, Precision};
 
 /// How a [`Session`](crate::Session) runs its model. The defaults are the fastest that are exact.
 #[derive(Clone, Debug)]
@@ -7,6 +7,8 @@ pub struct Options {
     pub device: DeviceKind,
     /// How many threads share one run. By default, as many as the process has CPUs. Results do not depend on it.
     pub threads: Option<usize>,
+    /// How float32 arithmetic is done.
+    pub precision: Precision,
     /// The CPU's kernels. By default, the widest that this machine has.
     pub instruction_set: Option<InstructionSet>,
     /// Whether graphs are rewritten at all. The reference device never rewrites them.
@@ -23,6 +25,7 @@ impl Default for Options {
         Self {
             device: DeviceKind::Cpu,
             threads: None,
+            precision: Precision::Bits32,
             instruction_set: None,
             optimize: true,
             disabled_rewrites: Vec::new(),
