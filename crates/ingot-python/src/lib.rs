@@ -23,6 +23,9 @@ mod _ingot {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        if let Some(python) = module.py().import("sys")?.getattr("executable")?.extract()? {
+            ingot_tools::engine::use_python(python);
+        }
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 

@@ -7,6 +7,7 @@
 pub mod bench;
 pub mod classify;
 pub mod data;
+pub mod engine;
 mod file;
 pub mod inspect;
 pub mod profile;
