@@ -4,6 +4,14 @@
 >>> outputs = session.run(None, {"x": array})
 """
 
-from ingot._ingot import Error, InferenceSession, ValueInfo, __version__
+from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, run
+from ingot._result import Result
 
-__all__ = ["Error", "InferenceSession", "ValueInfo", "__version__"]
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "Result",
+    "ValueInfo",
+    "__version__",
+    "run",
+]

@@ -4,9 +4,19 @@ from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
-from typing_extensions import Self
+from typing_extensions import Self, Unpack
 
-__all__ = ["Error", "InferenceSession", "ValueInfo", "__version__", "command_line"]
+from ingot._keywords import Data, Keywords, Model, Path
+from ingot._result import Result
+
+__all__ = [
+    "Error",
+    "InferenceSession",
+    "ValueInfo",
+    "__version__",
+    "command_line",
+    "run",
+]
 __version__: str
 
 class Error(RuntimeError): ...
@@ -50,4 +60,13 @@ class InferenceSession:
     def statistics(self) -> dict[str, int]: ...
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
 
+def run(
+    model: Model,
+    data: Data | None = None,
+    *,
+    top: int | None = None,
+    labels: Path | None = None,
+    save_outputs: Path | None = None,
+    **keywords: Unpack[Keywords],
+) -> Result: ...
 def command_line(arguments: Sequence[str]) -> int: ...

@@ -86,6 +86,9 @@ pub(crate) struct DataFlags {
     /// Bounds of generated values: `[name:][low,high]` [default: 0 to 1]
     #[arg(long, value_name = "RANGE", num_args = 1..)]
     val_range: Vec<String>,
+    /// Write the inputs, as the model gets them, to a .npz or Polygraphy .json file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) save_inputs: Option<PathBuf>,
     #[command(flatten)]
     pictures: PictureFlags,
 }
@@ -131,6 +134,8 @@ impl DataFlags {
             seed: self.seed,
             iterations: self.iterations,
             images: self.pictures.options(),
+            save: self.save_inputs.clone(),
+            feeds: None,
         }
     }
 }

@@ -1,7 +1,10 @@
 //! The extension module `ingot._ingot`. Its types are declared in `python/ingot/_ingot.pyi`.
 
 mod array;
+mod call;
+mod data;
 mod error;
+mod run;
 mod session;
 mod value;
 mod value_info;
@@ -16,6 +19,8 @@ mod _ingot {
 
     #[pymodule_export]
     use crate::error::Error;
+    #[pymodule_export]
+    use crate::run::run;
     #[pymodule_export]
     use crate::session::InferenceSession;
     #[pymodule_export]

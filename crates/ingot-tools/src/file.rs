@@ -32,19 +32,20 @@ pub(crate) fn read_lines(path: &Path) -> Result<Vec<String>> {
 
 /// A file without a name beside `path`, so that even a process that is killed leaves nothing behind.
 pub(crate) fn draft(path: &Path) -> io::Result<File> {
-    tempfile::tempfile_in(folder(path))
+    tempfile::tempfile_in(parent(path))
 }
 
 /// Makes a draft's content appear at `path`, all at once.
 pub(crate) fn publish(mut draft: File, path: &Path) -> io::Result<()> {
     // Created by `File`, so that it has the usual permissions and not a temporary file's.
-    let mut copy = tempfile::Builder::new().make_in(folder(path), |name| File::create_new(name))?;
+    let mut copy = tempfile::Builder::new().make_in(parent(path), |name| File::create_new(name))?;
     draft.rewind()?;
     io::copy(&mut draft, copy.as_file_mut())?;
     copy.persist(path)?;
     Ok(())
 }
 
-fn folder(path: &Path) -> &Path {
+/// The folder that holds `path`.
+pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

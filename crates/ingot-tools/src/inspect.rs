@@ -100,7 +100,7 @@ pub fn inspect(model: &Model, options: &Options, shapes: &[String], graph: bool)
 }
 
 /// Fails with [`Error::Unsupported`] where the fault is neither the file's nor the options'.
-fn plan(model: &Model, options: &Options, shapes: &Shapes<'_>, graph: bool) -> Result<RunPlan> {
+fn plan(model: &Model, options: &Options, shapes: &Shapes, graph: bool) -> Result<RunPlan> {
     let session = Session::new(model, options)?;
     let (mut types, mut assumed) = (Vec::new(), Vec::new());
     for (index, input) in model.inputs().iter().enumerate() {

@@ -1,12 +1,13 @@
 //! Inference on every sample of a data source.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
-use ingot::{Error, Result, Session, Tensor, ValueInfo};
+use ingot::{Error, Result, Session, Tensor};
 use serde::Serialize;
 
 use crate::classify::{Class, Labels, top_classes};
-use crate::data::{InputOrigin, Loader, NpzWriter};
+use crate::data::{InputOrigin, Loader, Role, SavedWriter};
 use crate::summary::TensorSummary;
 
 /// What to make of a model's outputs.
@@ -16,9 +17,7 @@ pub struct RunOptions {
     pub top: Option<usize>,
     /// Names the ranked classes.
     pub labels: Option<Labels>,
-    /// A `.npz` file for the inputs. With several samples, arrays are named `0/name`, `1/name` and so on.
-    pub save_inputs: Option<PathBuf>,
-    /// A `.npz` file for the outputs, with names like those of the inputs.
+    /// Where [`SavedWriter`] keeps the outputs.
     pub save_outputs: Option<PathBuf>,
 }
 
@@ -43,35 +42,33 @@ pub struct SampleReport {
 /// Runs every sample, calling `progress` after each. Files are written only if all of them succeed.
 pub fn run(
     session: &Session,
-    data: &Loader<'_>,
+    data: &Loader,
     options: &RunOptions,
-    progress: &dyn Fn(),
+    progress: &dyn Fn(usize) -> Result<()>,
 ) -> Result<RunReport> {
-    if options.save_inputs.is_some() && options.save_inputs == options.save_outputs {
-        return Err(Error::Argument("inputs and outputs cannot be saved to the same file".into()));
-    }
-    let several = data.samples().len() > 1;
-    let mut saved_inputs = Saved::create(options.save_inputs.as_deref(), session.inputs())?;
-    let mut saved_outputs = Saved::create(options.save_outputs.as_deref(), session.outputs())?;
+    let several = data.count() != Some(1);
+    let create = |path| SavedWriter::create(path, Role::Outputs);
+    let mut saved = options.save_outputs.as_deref().map(create).transpose()?;
     let mut samples = Vec::new();
     for (number, sample) in data.samples().enumerate() {
         let place =
             |error: Error| if several { error.within(format_args!("sample {number}")) } else { error };
         let sample = sample.map_err(place)?;
+        let start = Instant::now();
         let outputs = session.run(&sample.views()).map_err(|error| place(sample.explain(error)))?;
-        let prefix = if several { format!("{number}/") } else { String::new() };
-        saved_inputs.add(&prefix, &sample.tensors)?;
-        saved_outputs.add(&prefix, &outputs)?;
+        if let Some(saved) = &mut saved {
+            let names = session.outputs().iter().map(|output| &*output.name);
+            saved.add(names.zip(outputs.iter().map(Tensor::view)), start.elapsed())?;
+        }
         let named = session.outputs().iter().zip(&outputs);
         samples.push(SampleReport {
             inputs: sample.origins,
             outputs: named.map(|(info, output)| TensorSummary::new(&info.name, output.view())).collect(),
             top: options.top.map(|count| classify(&outputs, count, options.labels.as_ref())).transpose()?,
         });
-        progress();
+        progress(1)?;
     }
-    saved_inputs.finish()?;
-    saved_outputs.finish()?;
+    saved.map_or(Ok(()), SavedWriter::finish)?;
     Ok(RunReport { samples })
 }
 
@@ -79,29 +76,5 @@ fn classify(outputs: &[Tensor], count: usize, labels: Option<&Labels>) -> Result
     match outputs.iter().find(|output| output.dtype().is_float()).or(outputs.first()) {
         Some(scores) => top_classes(scores.view(), count, labels),
         None => Err(Error::Argument("--top needs an output, and the model has none".into())),
-    }
-}
-
-/// The file, if one was asked for, that keeps a model's inputs or its outputs.
-struct Saved<'a> {
-    file: Option<NpzWriter>,
-    declared: &'a [ValueInfo],
-}
-
-impl<'a> Saved<'a> {
-    fn create(path: Option<&Path>, declared: &'a [ValueInfo]) -> Result<Self> {
-        Ok(Self { file: path.map(NpzWriter::create).transpose()?, declared })
-    }
-
-    fn add(&mut self, prefix: &str, tensors: &[Tensor]) -> Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
-        // A model may list one value twice among its outputs.
-        let mut seen = rustc_hash::FxHashSet::default();
-        let mut distinct = self.declared.iter().zip(tensors).filter(|(info, _)| seen.insert(&info.name));
-        distinct.try_for_each(|(info, tensor)| file.add(&format!("{prefix}{}", info.name), tensor.view()))
-    }
-
-    fn finish(self) -> Result<()> {
-        self.file.map_or(Ok(()), NpzWriter::finish)
     }
 }

@@ -35,9 +35,6 @@ pub(crate) struct Run {
     /// Write the outputs to a .npz file
     #[arg(long, value_name = "FILE")]
     save_outputs: Option<PathBuf>,
-    /// Write the inputs, as the model got them, to a .npz file
-    #[arg(long, value_name = "FILE")]
-    save_inputs: Option<PathBuf>,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
@@ -52,14 +49,16 @@ impl Job for Run {
         let options = RunOptions {
             top: self.top.map(NonZeroUsize::get).or(self.labels.is_some().then_some(DEFAULT_TOP)),
             labels: self.labels.as_deref().map(Labels::read).transpose()?,
-            save_inputs: self.save_inputs.clone(),
             save_outputs: self.save_outputs.clone(),
         };
         let (engine, data) = (self.engine.options()?, self.data.options());
         let session = Session::new(&model, &engine)?;
         let data = Loader::new(model.inputs(), &data, engine.max_memory)?;
-        let bar = progress(Some(data.samples().len()));
-        run(&session, &data, &options, &|| bar.inc(1))
+        let bar = progress(data.count());
+        run(&session, &data, &options, &|samples| {
+            bar.inc(samples as u64);
+            Ok(())
+        })
     }
 
     fn show(&self, report: &RunReport, page: &mut Page) {
@@ -73,7 +72,7 @@ impl Job for Run {
                 None => show_outputs(&sample.outputs, page),
             }
         }
-        for (what, path) in [("inputs", &self.save_inputs), ("outputs", &self.save_outputs)] {
+        for (what, path) in [("inputs", &self.data.save_inputs), ("outputs", &self.save_outputs)] {
             if let Some(path) = path {
                 page.heading(&format!("Saved the {what} to {}", path.display()));
             }

@@ -1,6 +1,7 @@
 //! Pictures as model inputs.
 
 use std::path::Path;
+use std::str::FromStr;
 
 use fast_image_resize::images::{TypedCroppedImageMut, TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8x3, U16x3};
@@ -28,6 +29,21 @@ pub enum Resize {
     Crop,
     /// All of it sits in the middle of a black frame.
     Letterbox,
+}
+
+impl FromStr for Resize {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "stretch" => Ok(Self::Stretch),
+            "crop" => Ok(Self::Crop),
+            "letterbox" => Ok(Self::Letterbox),
+            _ => {
+                Err(Error::Argument(format!("{name:?} is no way to resize; use stretch, crop or letterbox")))
+            }
+        }
+    }
 }
 
 /// How pictures become tensors. The default is RGB from 0 to 255, at the picture's own size.

@@ -1,6 +1,8 @@
 //! Makes the samples that [`DataOptions`] describe, one at a time.
 
+use std::iter;
 use std::path::Path;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use ingot::{DType, Error, Result, Tensor, TensorType, ValueInfo};
@@ -10,30 +12,30 @@ use super::convert::exactly;
 use super::image::read_image;
 use super::spec::{self, Feed, Pattern, Source};
 use super::{
-    DataOptions, Generator, ImageOptions, InputOrigin, Sample, Shapes, ValueRange, about, element_type,
-    read_npy, read_npz,
+    DataOptions, Generator, ImageOptions, InputOrigin, Member, Role, Sample, Saved, SavedWriter, Shapes,
+    ValueRange, about, element_type, read_npy,
 };
 
 /// The samples for a model. A sample's files are read only when it is asked for.
-pub struct Loader<'a> {
-    inputs: &'a [ValueInfo],
-    shapes: Shapes<'a>,
+pub struct Loader {
+    inputs: Vec<ValueInfo>,
+    shapes: Shapes,
     /// The feeds of each sample. They repeat if there are fewer than `count`.
     specs: Vec<Vec<Feed>>,
     count: usize,
     seed: u32,
     /// By input.
     ranges: Vec<ValueRange>,
-    images: &'a ImageOptions,
+    options: DataOptions,
     max_memory: usize,
 }
 
-impl<'a> Loader<'a> {
+impl Loader {
     /// Checks the options against a model's inputs. One that would have no effect is an error.
     ///
     /// The values that are generated for one sample must fit in `max_memory`, since a small file can ask for any
     /// number of them.
-    pub fn new(inputs: &'a [ValueInfo], options: &'a DataOptions, max_memory: Option<usize>) -> Result<Self> {
+    pub fn new(inputs: &[ValueInfo], options: &DataOptions, max_memory: Option<usize>) -> Result<Self> {
         let mut specs = Vec::new();
         for text in &options.inputs {
             specs.extend(spec::parse(inputs, text)?);
@@ -69,20 +71,56 @@ impl<'a> Loader<'a> {
             return Err(no_effect(flags, "no input is a picture"));
         }
         Ok(Self {
-            inputs,
+            inputs: inputs.into(),
             shapes: Shapes::parse(inputs, &options.shapes)?,
             specs,
             count,
             seed: options.seed.unwrap_or(1),
             ranges: parse_ranges(inputs, &options.ranges, &ranged)?,
-            images: &options.images,
+            options: options.clone(),
             max_memory: max_memory.unwrap_or(usize::MAX),
         })
     }
 
-    /// Every sample, in order. There is at least one.
-    pub fn samples(&self) -> impl ExactSizeIterator<Item = Result<Sample>> {
-        (0..self.count).map(|number| self.sample(number))
+    /// How many samples the user gave, where that is known ahead. Batches make fewer runs of them.
+    pub fn count(&self) -> Option<usize> {
+        self.options.feeds.is_none().then_some(self.count)
+    }
+
+    /// The inputs of every run, in order: at least one, or an error. After an [`Error::File`], which is about one
+    /// sample's file, the others still follow.
+    pub fn samples(&self) -> impl Iterator<Item = Result<Sample>> + Send {
+        let mut samples: Box<dyn Iterator<Item = _> + Send> = match &self.options.feeds {
+            None => Box::new((0..self.count).map(|number| self.sample(number))),
+            Some(feeds) => match (feeds.0)() {
+                Ok(pass) => Box::new(pass.enumerate().map(|(number, feed)| self.given(number, feed?))),
+                Err(error) => Box::new(iter::once(Err(error))),
+            },
+        };
+        let mut writer = self.options.save.as_deref().map(|path| SavedWriter::create(path, Role::Inputs));
+        iter::from_fn(move || match (samples.next(), &mut writer) {
+            (Some(Ok(sample)), Some(Ok(writer))) => {
+                let names = self.inputs.iter().map(|input| &*input.name);
+                Some(writer.add(names.zip(sample.views()), Duration::ZERO).map(|()| sample))
+            }
+            (None, _) => writer.take()?.and_then(SavedWriter::finish).err().map(Err),
+            (sample, _) => sample,
+        })
+    }
+
+    fn given(&self, number: usize, feed: super::Feed) -> Result<Sample> {
+        let mut parts =
+            Parts { loader: self, shapes: self.shapes.clone(), filled: vec![None; self.inputs.len()] };
+        for (place, (name, tensor)) in feed.into_iter().enumerate() {
+            let name = name.or(self.inputs.get(place).map(|input| input.name.clone())).unwrap_or_default();
+            parts.add(
+                ingot::position(&self.inputs, "input", &name)?,
+                tensor,
+                "the caller".into(),
+                Vec::new(),
+            )?;
+        }
+        parts.finish(number)
     }
 
     /// Files come first, since their sizes hold for the generated inputs too.
@@ -106,7 +144,7 @@ impl<'a> Loader<'a> {
         let seed = self.seed.wrapping_add(number as u32);
         allowance::within(self.max_memory, || parts.add_patterns(patterns, seed))
             .map_err(|overdrawn| self.too_large(overdrawn))??;
-        parts.finish()
+        parts.finish(number)
     }
 
     fn too_large(&self, Overdrawn { needed }: Overdrawn) -> Error {
@@ -146,9 +184,9 @@ fn parse_ranges(inputs: &[ValueInfo], texts: &[String], ranged: &[bool]) -> Resu
 
 /// A sample that is being put together.
 struct Parts<'a> {
-    loader: &'a Loader<'a>,
+    loader: &'a Loader,
     /// What the options say, and what has been learnt from the inputs so far.
-    shapes: Shapes<'a>,
+    shapes: Shapes,
     filled: Vec<Option<(Tensor, InputOrigin)>>,
 }
 
@@ -182,8 +220,8 @@ impl Parts<'_> {
 
     /// Arrays go to the inputs of their names, or by position if numpy named them `arr_0`, `arr_1` and so on.
     fn add_archive(&mut self, path: &Path) -> Result<()> {
-        let inputs = self.loader.inputs;
-        for (name, tensor) in read_npz(path)? {
+        let inputs = &self.loader.inputs;
+        for (name, tensor) in Saved::open(path)?.only()? {
             let place = name.strip_prefix("arr_").and_then(|number| number.parse().ok());
             let index = ingot::position(inputs, "input", &name).or_else(|unknown| {
                 place.filter(|&place| place < inputs.len()).ok_or_else(|| unknown.within(path.display()))
@@ -196,7 +234,7 @@ impl Parts<'_> {
     /// The array of the input's name, or the only one.
     fn add_member(&mut self, index: usize, path: &Path) -> Result<()> {
         let wanted = &self.loader.inputs[index].name;
-        let (names, mut tensors): (Vec<_>, Vec<_>) = read_npz(path)?.into_iter().unzip();
+        let (names, mut tensors): (Vec<_>, Vec<_>) = Saved::open(path)?.only()?.into_iter().unzip();
         match names.iter().position(|name| name == wanted || names.len() == 1) {
             Some(place) => self.add_file(index, tensors.swap_remove(place), path),
             None => {
@@ -207,8 +245,8 @@ impl Parts<'_> {
 
     fn add_picture(&mut self, index: usize, path: &Path) -> Result<()> {
         let input = self.shapes.narrowed(index);
-        let tensor =
-            element_type(&input).and_then(|dtype| read_image(path, &input, dtype, self.loader.images));
+        let tensor = element_type(&input)
+            .and_then(|dtype| read_image(path, &input, dtype, &self.loader.options.images));
         self.add_file(index, tensor.map_err(about(&input))?, path)
     }
 
@@ -253,7 +291,7 @@ impl Parts<'_> {
         Ok((tensor, format!("generated in {range} with seed {seed}"), assumed))
     }
 
-    fn finish(self) -> Result<Sample> {
+    fn finish(self, number: usize) -> Result<Sample> {
         let missing = |input: &ValueInfo| {
             Error::Argument(format!(
                 "input {:?} is missing; it takes {input}. Each --input is a whole sample, so join its parts \
@@ -261,10 +299,13 @@ impl Parts<'_> {
                 input.name
             ))
         };
-        let parts = self.filled.into_iter().zip(self.loader.inputs);
-        let (tensors, origins) =
+        let parts = self.filled.into_iter().zip(&self.loader.inputs);
+        let (tensors, origins): (Vec<Tensor>, Vec<_>) =
             parts.map(|(part, input)| part.ok_or_else(|| missing(input))).collect::<Result<_>>()?;
-        Ok(Sample { tensors, origins })
+        let rows =
+            tensors.iter().find(|tensor| tensor.shape().len() > 1).map_or(1, |tensor| tensor.shape()[0]);
+        let member = Member { number, rows: 0..rows, origins: origins.clone(), files: Vec::new() };
+        Ok(Sample { tensors, origins, members: vec![member], padding: 0 })
     }
 }
 

@@ -1,27 +1,45 @@
 //! The one way from what a user names to the tensors that a model takes.
 
 mod convert;
+mod feeds;
+mod folder;
+mod format;
 mod image;
 mod loader;
 mod npy;
+mod polygraphy;
 mod random;
+mod safetensors;
+mod sample;
+mod saved;
 mod shapes;
 mod spec;
+mod writer;
 
-use ingot::{DType, Error, Result, Tensor, TensorView, ValueInfo};
-use serde::Serialize;
+use std::path::PathBuf;
 
+use ingot::{DType, Error, Result, Tensor, ValueInfo};
+
+pub use self::feeds::{Feed, Feeds, Pass};
 pub use self::image::{ImageOptions, Resize};
 pub use self::loader::Loader;
-pub use self::npy::{NpzWriter, read_npy, read_npz};
+pub use self::npy::read_npy;
 pub use self::random::{Generator, ValueRange};
+pub use self::sample::{InputOrigin, Member, Sample};
+pub use self::saved::Saved;
 pub(crate) use self::shapes::{Shapes, blame_assumed_sizes};
+pub use self::writer::{Role, SavedWriter};
+
+/// Tensors with their names.
+pub type Named = Vec<(String, Tensor)>;
 
 /// What data to give a model. Texts have the syntax of the flags that they are named after.
 #[derive(Clone, Debug, Default)]
 pub struct DataOptions {
     /// `--input`: a sample each, as `[name:]SOURCE` joined by `;` or `,`. With none, data is generated.
     pub inputs: Vec<String>,
+    /// Samples from the caller's code, in place of `inputs`.
+    pub feeds: Option<Feeds>,
     /// `--shape`: `name:1,3,224,224` or `batch=8`.
     pub shapes: Vec<String>,
     /// `--val-range`: `[name:][low,high]`, the bounds of generated values. By default 0 and 1.
@@ -32,46 +50,8 @@ pub struct DataOptions {
     pub iterations: Option<usize>,
     /// How pictures become tensors.
     pub images: ImageOptions,
-}
-
-/// The inputs of one run, in the model's order.
-#[derive(Clone, Debug)]
-pub struct Sample {
-    /// The values.
-    pub tensors: Vec<Tensor>,
-    /// Where each came from.
-    pub origins: Vec<InputOrigin>,
-}
-
-/// Where an input of a [`Sample`] came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct InputOrigin {
-    /// The input's name.
-    pub name: String,
-    /// Its element type, as numpy names it.
-    pub dtype: &'static str,
-    /// The size of each axis.
-    pub shape: Vec<usize>,
-    /// The file's path, or how the values were generated.
-    pub source: String,
-    /// The open axes that nothing gave a size, and that were therefore set to 1.
-    pub assumed: Vec<String>,
-}
-
-impl Sample {
-    /// The tensors, as a session takes them.
-    pub fn views(&self) -> Vec<TensorView<'_>> {
-        self.tensors.iter().map(Tensor::view).collect()
-    }
-
-    /// Adds to the error of a run what about this sample may have caused it.
-    pub(crate) fn explain(&self, error: Error) -> Error {
-        let assumed = self.origins.iter().any(|origin| !origin.assumed.is_empty());
-        match error {
-            Error::Invalid(message) if assumed => Error::Invalid(blame_assumed_sizes(&message)),
-            error => error,
-        }
-    }
+    /// `--save-inputs`: where [`SavedWriter`] keeps the samples, once a pass over them has reached its end.
+    pub save: Option<PathBuf>,
 }
 
 /// The type that data is made in for an input.

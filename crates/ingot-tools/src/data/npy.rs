@@ -1,62 +1,85 @@
 //! numpy's `.npy` and `.npz` files.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use ingot::{Error, Result};
+use ingot::Result;
 use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType, TensorView};
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::Named;
 use super::convert::{exactly, stored_type};
-use crate::file::{cannot_read, cannot_write, draft, extension, publish};
+use crate::file::{cannot_read, cannot_write, draft, publish};
 
 /// Reads a `.npy` file.
 pub fn read_npy(path: &Path) -> Result<Tensor> {
     File::open(path).and_then(|file| decode(BufReader::new(file))).map_err(|error| cannot_read(path, error))
 }
 
-/// Reads the arrays of a `.npz` file, with their names, in the file's order.
-pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    let read = || -> io::Result<_> {
-        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
-        let members = 0..archive.len();
-        let array = |index| {
-            let member = archive.by_index(index)?;
-            let name = member.name()?.into_owned();
-            let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
-            let tensor = decode(member).map_err(|error| io::Error::other(format!("{name:?}: {error}")))?;
-            Ok((name, tensor))
+/// A `.npz` file. If its arrays are named `0/name`, `1/name` and so on, the numbers are iterations.
+pub(super) struct NpzReader {
+    archive: ZipArchive<BufReader<File>>,
+    /// For each iteration, the names of its arrays and their places in the archive.
+    iterations: Vec<Vec<(String, usize)>>,
+    path: PathBuf,
+}
+
+impl NpzReader {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let open = || -> io::Result<_> {
+            let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+            let mut members = Vec::new();
+            for place in 0..archive.len() {
+                let name = archive.by_index_raw(place)?.name()?.into_owned();
+                members.push((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), place));
+            }
+            let iterations = by_iteration(&members).unwrap_or_else(|| vec![members]);
+            Ok(Self { archive, iterations, path: path.into() })
         };
-        members.map(array).collect()
-    };
-    read().map_err(|error| cannot_read(path, error))
+        open().map_err(|error| cannot_read(path, error))
+    }
+
+    pub(super) fn iterations(&self) -> usize {
+        self.iterations.len()
+    }
+
+    pub(super) fn read(&mut self, iteration: usize) -> Result<Named> {
+        let array = |(name, place): &(String, usize)| {
+            let tensor = self.archive.by_index(*place).map_err(io::Error::from).and_then(decode);
+            Ok((name.clone(), tensor.map_err(|error| cannot_read(&self.path, format!("{name:?}: {error}")))?))
+        };
+        self.iterations[iteration].iter().map(array).collect()
+    }
+}
+
+/// The members without their numbers, if those count at least two iterations from 0.
+fn by_iteration(members: &[(String, usize)]) -> Option<Vec<Vec<(String, usize)>>> {
+    let mut iterations = BTreeMap::<usize, Vec<_>>::new();
+    for (name, place) in members {
+        let (number, name) = name.split_once('/')?;
+        iterations.entry(number.parse().ok()?).or_default().push((name.into(), *place));
+    }
+    let counted = iterations.len() > 1 && iterations.keys().copied().eq(0..iterations.len());
+    counted.then(|| iterations.into_values().collect())
 }
 
 /// Writes arrays to a `.npz` file one by one. The file appears only when it is [finished](Self::finish).
-pub struct NpzWriter {
+pub(super) struct NpzWriter {
     archive: ZipWriter<BufWriter<File>>,
     path: PathBuf,
 }
 
 impl NpzWriter {
-    /// Starts a file, whose name must end in `.npz`.
-    pub fn create(path: &Path) -> Result<Self> {
-        if extension(path) != "npz" {
-            return Err(Error::Argument(format!("{}: arrays are saved as .npz; name it so", path.display())));
-        }
+    pub(super) fn create(path: &Path) -> Result<Self> {
         let file = draft(path).map_err(|error| cannot_write(path, error))?;
         Ok(Self { archive: ZipWriter::new(BufWriter::new(file)), path: path.into() })
     }
 
-    /// Adds an array. One of a type that numpy lacks is widened to float32 or int8.
-    pub fn add(&mut self, name: &str, tensor: TensorView<'_>) -> Result<()> {
-        let stored = stored_type(tensor.dtype());
-        if stored != tensor.dtype() {
-            return self.add(name, exactly(tensor, stored)?.view());
-        }
+    pub(super) fn add(&mut self, name: &str, tensor: TensorView<'_>) -> Result<()> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let started = self.archive.start_file(format!("{name}.npy"), options.large_file(true));
         let written = started.map_err(io::Error::from).and_then(|()| encode(&mut self.archive, tensor));
@@ -64,7 +87,7 @@ impl NpzWriter {
     }
 
     /// Puts the file in its place.
-    pub fn finish(self) -> Result<()> {
+    pub(super) fn finish(self) -> Result<()> {
         let write = || publish(self.archive.finish()?.into_inner()?, &self.path);
         write().map_err(|error| cannot_write(&self.path, error))
     }
@@ -94,7 +117,7 @@ fn element_type(header: &NpyHeader) -> io::Result<(DType, Endianness)> {
     )))
 }
 
-fn decode(mut reader: impl Read) -> io::Result<Tensor> {
+pub(super) fn decode(mut reader: impl Read) -> io::Result<Tensor> {
     let header = NpyHeader::from_reader(&mut reader)?;
     let (dtype, endianness) = element_type(&header)?;
     let shape: Shape = header.shape().iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
@@ -128,11 +151,15 @@ fn to_row_major(column_major: &[u8], ty: &TensorType) -> Vec<u8> {
     layout.offsets().flat_map(|offset| &column_major[offset * size..][..size]).copied().collect()
 }
 
-/// Written here because npyz's writer takes typed elements one at a time, and these are bytes already.
-fn encode(writer: &mut impl Write, tensor: TensorView<'_>) -> io::Result<()> {
+/// Writes a `.npy` file. A type that numpy lacks is widened to float32 or int8.
+///
+/// npyz's writer takes typed elements one at a time, and these are bytes already.
+pub(crate) fn encode(writer: &mut impl Write, tensor: TensorView<'_>) -> io::Result<()> {
     const MAGIC_AND_VERSION: &[u8] = b"\x93NUMPY\x01\x00";
     let dtype = tensor.dtype();
-    let kind = type_char(dtype).ok_or_else(|| io::Error::other(format!("numpy has no {dtype}")))?;
+    let Some(kind) = type_char(dtype) else {
+        return encode(writer, exactly(tensor, stored_type(dtype)).map_err(io::Error::other)?.view());
+    };
     let descr = format!("{}{}{}", Endianness::of_machine().to_str(), kind.to_str(), dtype.size());
     let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
     let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}");

@@ -1,14 +1,16 @@
 //! Sizes for the axes that a model leaves open.
 
+use std::sync::Arc;
+
 use ingot::{DType, Dim, Error, Result, Shape, ValueInfo};
 use rustc_hash::FxHashMap;
 
 /// What is known of the shapes of a model's inputs, from `--shape` and from data.
 #[derive(Clone)]
-pub(crate) struct Shapes<'a> {
-    inputs: &'a [ValueInfo],
+pub(crate) struct Shapes {
+    inputs: Arc<[ValueInfo]>,
     given: Vec<Option<Given>>,
-    named: FxHashMap<&'a str, usize>,
+    named: FxHashMap<String, usize>,
 }
 
 /// What `--shape` says of one input.
@@ -19,10 +21,11 @@ enum Given {
     Values(Shape),
 }
 
-impl<'a> Shapes<'a> {
+impl Shapes {
     /// Reads texts such as `a:1,3,224,224;b:[1,8]` and `batch=8`.
-    pub(crate) fn parse(inputs: &'a [ValueInfo], texts: &[String]) -> Result<Self> {
-        let mut shapes = Self { inputs, given: vec![None; inputs.len()], named: FxHashMap::default() };
+    pub(crate) fn parse(inputs: &[ValueInfo], texts: &[String]) -> Result<Self> {
+        let mut shapes =
+            Self { inputs: inputs.into(), given: vec![None; inputs.len()], named: FxHashMap::default() };
         for text in texts.iter().flat_map(|text| text.split_terminator(';')).map(str::trim) {
             shapes.add(text).map_err(|error| error.within(format_args!("--shape {text}")))?;
         }
@@ -35,7 +38,7 @@ impl<'a> Shapes<'a> {
             return text.split(',').try_for_each(|assignment| self.assign(assignment));
         }
         let index = match name {
-            Some(name) => ingot::position(self.inputs, "input", name)?,
+            Some(name) => ingot::position(&self.inputs, "input", name)?,
             None if self.inputs.len() == 1 => 0,
             None => return Err(Error::Argument("say which input it is for, as in name:1,3,224,224".into())),
         };
@@ -44,7 +47,8 @@ impl<'a> Shapes<'a> {
 
     fn assign(&mut self, assignment: &str) -> Result<()> {
         let (name, size) = assignment.rsplit_once('=').unwrap_or((assignment, ""));
-        let mut names: Vec<_> = self.inputs.iter().flat_map(named_axes).map(|(_, name)| name).collect();
+        let inputs = self.inputs.clone();
+        let mut names: Vec<_> = inputs.iter().flat_map(named_axes).map(|(_, name)| name).collect();
         names.sort_unstable();
         names.dedup();
         match names.iter().find(|&&known| known == name.trim()) {
@@ -56,7 +60,7 @@ impl<'a> Shapes<'a> {
     }
 
     fn set(&mut self, index: usize, shape: Shape) -> Result<()> {
-        let input = &self.inputs[index];
+        let input = &self.inputs[index].clone();
         let holds_a_shape = input.dtype.is_some_and(DType::is_integer)
             && input.shape.as_deref() == Some(&[Dim::Fixed(shape.len())]);
         let given = if holds_a_shape {
@@ -75,8 +79,8 @@ impl<'a> Shapes<'a> {
         }
     }
 
-    fn fix(&mut self, name: &'a str, size: usize) -> Result<()> {
-        match *self.named.entry(name).or_insert(size) {
+    fn fix(&mut self, name: &str, size: usize) -> Result<()> {
+        match *self.named.entry(name.into()).or_insert(size) {
             earlier if earlier == size => Ok(()),
             earlier => Err(Error::Argument(format!("the axis {name:?} cannot be both {earlier} and {size}"))),
         }
@@ -86,7 +90,7 @@ impl<'a> Shapes<'a> {
     pub(crate) fn learn(&mut self, index: usize, shape: &[usize]) {
         for (axis, name) in named_axes(&self.inputs[index]) {
             if let Some(&size) = shape.get(axis) {
-                self.named.entry(name).or_insert(size);
+                self.named.entry(name.into()).or_insert(size);
             }
         }
     }

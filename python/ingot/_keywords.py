@@ -1,0 +1,45 @@
+"""The types of the arguments that verbs share. The keywords are the command line's flags."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Literal, TypeAlias, TypedDict
+
+from numpy.typing import ArrayLike
+
+Path: TypeAlias = str | PathLike[str]
+Model: TypeAlias = Path | bytes
+Feed: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
+Data: TypeAlias = Path | Sequence[Path] | Feed | Iterable[Feed]
+Shapes: TypeAlias = str | Sequence[str] | Sequence[int] | Mapping[str, Sequence[int]]
+Ranges: TypeAlias = Sequence[float] | Mapping[str, Sequence[float]]
+
+
+class EngineKeywords(TypedDict, total=False):
+    device: str
+    threads: int | None
+    precision: int
+    max_memory: int | str | None
+    instruction_set: str | None
+    optimize: bool
+    disabled_rewrites: Sequence[str]
+
+
+class DataKeywords(TypedDict, total=False):
+    shape: Shapes
+    seed: int
+    iterations: int
+    val_range: Ranges
+    pure_data_type: Literal["zero", "random"]
+    batch: int
+    repeat: int
+    input_transform: str
+    save_inputs: Path
+    resize_input: Literal["stretch", "crop", "letterbox"]
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    preprocess: Literal["imagenet"]
+    bgr: bool
+
+
+class Keywords(EngineKeywords, DataKeywords, total=False):
+    """Those of every verb that runs a model on data."""

@@ -1,0 +1,22 @@
+"""What the verbs return."""
+
+import json
+from typing import Any
+
+
+class Result(dict[str, Any]):
+    """The fields that the verb prints with `--json`, both as keys and as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the result has no {name!r}; it has {', '.join(self)}") from None
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+def from_json(text: str) -> Result:
+    result: Result = json.loads(text, object_hook=Result)
+    return result
