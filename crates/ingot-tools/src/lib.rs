@@ -6,6 +6,7 @@
 
 pub mod bench;
 pub mod classify;
+pub mod compare;
 pub mod data;
 pub mod engine;
 mod file;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ingot_tensor::{DType, TensorView};
+use ingot_tensor::{DType, Element, TensorView, with_element};
 use serde::Serialize;
 
 /// How many elements a summary shows.
@@ -18,6 +18,22 @@ pub enum Number {
     Double(f64),
     /// An integer, or a boolean as 0 or 1.
     Integer(i128),
+}
+
+impl Number {
+    /// The element at a place in row-major order.
+    pub(crate) fn at(tensor: TensorView<'_>, place: usize) -> Self {
+        let dtype = tensor.dtype();
+        let bytes = &tensor.bytes()[place * dtype.size()..][..dtype.size()];
+        let value = with_element!(dtype, T => bytemuck::pod_read_unaligned::<T>(bytes).widen());
+        match dtype {
+            DType::I64 => Self::Integer(bytemuck::pod_read_unaligned::<i64>(bytes).into()),
+            DType::U64 => Self::Integer(bytemuck::pod_read_unaligned::<u64>(bytes).into()),
+            DType::F64 => Self::Double(value),
+            _ if dtype.is_float() => Self::Single(value as f32),
+            _ => Self::Integer(value as i128),
+        }
+    }
 }
 
 impl fmt::Display for Number {
@@ -68,18 +84,7 @@ impl TensorSummary {
             mean: (count > 0).then(|| finite().sum::<f64>() / count as f64),
             nan,
             infinite: tensor.to_f64().len() - count - nan,
-            first: first_elements(tensor),
+            first: (0..tensor.to_f64().len().min(SHOWN)).map(|place| Number::at(tensor, place)).collect(),
         }
     }
-}
-
-fn first_elements(tensor: TensorView<'_>) -> Vec<Number> {
-    let number = |(bytes, value): (&[u8], f64)| match tensor.dtype() {
-        DType::I64 => Number::Integer(bytemuck::pod_read_unaligned::<i64>(bytes).into()),
-        DType::U64 => Number::Integer(bytemuck::pod_read_unaligned::<u64>(bytes).into()),
-        DType::F64 => Number::Double(value),
-        dtype if dtype.is_float() => Number::Single(value as f32),
-        _ => Number::Integer(value as i128),
-    };
-    tensor.bytes().chunks_exact(tensor.dtype().size()).zip(tensor.to_f64()).take(SHOWN).map(number).collect()
 }
