@@ -18,6 +18,8 @@ use serde::Serialize;
 
 use crate::text::Page;
 
+/// The exit status where a check failed.
+const FAILED: u8 = 1;
 /// The exit status where the command, a file or the device is at fault.
 const FAULT: u8 = 2;
 
@@ -49,16 +51,23 @@ trait Job {
 
     fn show(&self, report: &Self::Report, page: &mut Page);
 
-    fn output(&self, json: bool) -> Result<String> {
+    /// False if the report is that of a check which failed.
+    fn passed(_report: &Self::Report) -> bool {
+        true
+    }
+
+    /// What to print, and the exit status.
+    fn output(&self, json: bool) -> Result<(String, u8)> {
         let report = self.work()?;
+        let status = if Self::passed(&report) { 0 } else { FAILED };
         if json {
             let text =
                 serde_json::to_string_pretty(&report).map_err(|error| Error::Internal(error.to_string()))?;
-            return Ok(text + "\n");
+            return Ok((text + "\n", status));
         }
         let mut page = Page::default();
         self.show(&report, &mut page);
-        Ok(page.into())
+        Ok((page.into(), status))
     }
 }
 
@@ -79,8 +88,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Verb::Devices(job) => job.output(json),
     });
     let output = output.unwrap_or_else(|_| Err(Error::Internal("the panic above".into())));
-    match output.and_then(|text| print(&text)) {
-        Ok(()) => 0,
+    match output.and_then(|(text, status)| print(&text).map(|()| status)) {
+        Ok(status) => status,
         Err(error) => {
             let lines: Vec<_> = error.to_string().lines().map(text::printable).collect();
             let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
