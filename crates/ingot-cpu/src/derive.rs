@@ -36,6 +36,12 @@ pub(crate) enum Derivation {
     },
 }
 
+impl From<Constant> for Derivation {
+    fn from(constant: Constant) -> Self {
+        Self::Plain(constant)
+    }
+}
+
 impl Derivation {
     pub(crate) fn bytes(&self) -> usize {
         match self {

@@ -20,6 +20,12 @@ impl Key {
     }
 }
 
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
 /// A weight that stays in its file until it is needed.
 pub trait WeightSource: Send + Sync {
     /// Fills `bytes` from the dense, native-endian weight, from byte `start` on. Fails if the file has changed.

@@ -24,6 +24,9 @@ pub enum Error {
     /// The job needs more memory than there is.
     #[error("{0}")]
     Memory(String),
+    /// A device, its driver or a library that it needs is missing or has failed.
+    #[error("{0}")]
+    Device(String),
     /// One of Ingot's own checks on itself failed.
     #[error("internal error, please report it: {0}")]
     Internal(String),
@@ -38,6 +41,7 @@ impl Error {
         | Self::Unsupported(message)
         | Self::Argument(message)
         | Self::Memory(message)
+        | Self::Device(message)
         | Self::Internal(message)) = &mut self;
         *message = format!("{place}: {message}");
         self

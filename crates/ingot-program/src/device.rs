@@ -1,3 +1,5 @@
+use std::any::Any;
+
 use ingot_graph::{Error, Graph, Origin, Result};
 use ingot_tensor::{Tensor, TensorView};
 
@@ -48,7 +50,7 @@ pub trait Executable: Send + Sync {
 
     /// Fills `outputs` from `inputs`, which have the graph's types.
     ///
-    /// `arena` is aligned, holds at least [`Footprint::arena_bytes`], and may contain anything. `check` is called
+    /// `arena` is aligned, holds at least [`Self::host_arena_bytes`], and may contain anything. `check` is called
     /// before each command, and its error ends the run.
     fn run(
         &self,
@@ -58,7 +60,30 @@ pub trait Executable: Send + Sync {
         observer: Option<&mut dyn Observer>,
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<(), RunError>;
+
+    /// Like [`Self::run`], on tensors that lie in the device's own memory, if it has any.
+    fn run_resident(
+        &self,
+        _inputs: &[&dyn Resident],
+        _outputs: &[&dyn Resident],
+        _check: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<(), RunError> {
+        Err(Error::Internal("this device has no memory of its own".into()).into())
+    }
+
+    /// How much of [`Footprint::arena_bytes`] lies in the host's memory.
+    fn host_arena_bytes(&self) -> usize {
+        self.footprint().arena_bytes
+    }
+
+    /// The origins of the commands that the device hands back to the host.
+    fn left_to_host(&self) -> Vec<Origin> {
+        Vec::new()
+    }
 }
+
+/// A dense tensor's bytes in the memory of a device, whose executables know its real type.
+pub trait Resident: Any + Send + Sync {}
 
 /// Why a run failed, and where.
 #[derive(Clone, Debug)]

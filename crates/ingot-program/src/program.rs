@@ -75,7 +75,7 @@ pub struct Command<K> {
 
 /// Collects the buffers and commands of a [`Program`].
 #[derive(Debug)]
-pub struct ProgramBuilder<K> {
+pub(crate) struct ProgramBuilder<K> {
     buffers: Vec<Placement>,
     commands: Vec<Command<K>>,
 }
@@ -92,6 +92,11 @@ impl<K> ProgramBuilder<K> {
         let buffer = BufferId(self.buffers.len() as u32);
         self.buffers.push(Placement { region, offset: 0, bytes: ty.bytes() });
         Operand { buffer, dtype: ty.dtype, layout: Layout::dense(&ty.shape) }
+    }
+
+    /// Whose memory a buffer is.
+    pub fn region(&self, buffer: BufferId) -> Region {
+        self.buffers[buffer.index()].region
     }
 
     /// Moves a scratch buffer into the caller's output, if `operand` is all of it, in order.

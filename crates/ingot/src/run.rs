@@ -135,7 +135,7 @@ impl Run<'_, '_> {
         outputs: &mut [Tensor],
     ) -> Result<(), RunError> {
         let Some(executable) = &compiled.executable else { return Ok(()) };
-        let (arena, needed) = (&mut self.workspace.arena, compiled.cost.footprint.arena_bytes);
+        let (arena, needed) = (&mut self.workspace.arena, executable.host_arena_bytes());
         if arena.len() < needed {
             *arena = Storage::new(needed).map_err(Error::from)?;
         }

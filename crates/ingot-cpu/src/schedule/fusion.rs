@@ -1,25 +1,13 @@
 //! Gathers elementwise nodes into chains.
 
-use ingot_graph::{BinaryOp, Graph, Op, Value};
-use ingot_program::Operand;
+use ingot_graph::{BinaryOp, Op, Value};
+use ingot_program::{Operand, rows_of};
 use ingot_tensor::{Layout, Shape};
 
-use super::Scheduler;
-use super::movement::{rows_of, simplify};
+use super::{Scheduler, simplify};
 use crate::call::Kernel;
 use crate::kernels::chain::{Chain, Elementwise, Link};
 use crate::kernels::scalar::Scalar;
-
-/// For each value, the node that uses it, if it has that one use and is no output.
-pub(super) fn sole_users(graph: &Graph, uses: &[u32]) -> Vec<Option<Value>> {
-    let mut users = vec![None; uses.len()];
-    for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
-        for operand in node.operands.iter().filter(|operand| uses[operand.index()] == 1) {
-            users[operand.index()] = Some(value);
-        }
-    }
-    users
-}
 
 /// An operand of a link, stretched to `shape` and seen as `frame`, if each row is adjacent elements or just one.
 fn link_operand(layout: &Layout, shape: &[usize], frame: &[usize]) -> Option<Layout> {
@@ -61,14 +49,14 @@ impl Scheduler<'_> {
         chain: &mut Chain,
         reads: &mut Vec<Operand>,
     ) -> Operand {
-        while let Some(user) = self.sole_users[value.index()] {
+        while let Some(user) = self.sole_user(value) {
             let node = &self.graph[user];
             match node.op {
                 Op::Reshape(_) => {}
                 Op::Unary(op) if Link::has_unary(op) => chain.push(Link::Unary(op)),
                 Op::Binary(op) if Link::has_binary(op) && node.ty == *self.graph.ty(value) => {
                     let on_the_left = node.operands[0] == value;
-                    let Some(other) = self.view_now(node.operands[usize::from(on_the_left)], 4) else {
+                    let Some(other) = self.view_now(node.operands[usize::from(on_the_left)]) else {
                         break;
                     };
                     let Some(layout) = link_operand(&other.layout, &node.ty.shape, frame) else { break };
@@ -77,26 +65,10 @@ impl Scheduler<'_> {
                 }
                 _ => break,
             }
-            self.origin.merge(&node.origin);
-            self.pending[value.index()] = false;
+            self.absorb(value, user);
             value = user;
         }
         self.define_rows(value, frame)
-    }
-
-    /// Where a value lies, if it is computed already or is at most `depth` views of one that is.
-    fn view_now(&mut self, value: Value, depth: usize) -> Option<Operand> {
-        let node = &self.graph[value];
-        match node.op {
-            Op::Constant(_) => {}
-            _ if self.views[value.index()].is_some() => {}
-            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Broadcast(_) => {
-                self.view_now(node.operands[0], depth.checked_sub(1)?)?;
-                self.rearrange(value);
-            }
-            _ => return None,
-        }
-        Some(self.view(value))
     }
 
     /// Schedules an elementwise node that no chain takes.
@@ -139,7 +111,7 @@ impl Scheduler<'_> {
         // The chain runs on the operand that it is likeliest to overwrite.
         let suitability = |&index: &usize| {
             let operand = node.operands[index];
-            let dies = self.sole_users[operand.index()].is_some();
+            let dies = self.sole_user(operand).is_some();
             (graph.shape(operand).elements(), graph.as_constant(operand).is_none(), dies)
         };
         let head = (0..node.operands.len()).rev().max_by_key(suitability).unwrap_or(0);

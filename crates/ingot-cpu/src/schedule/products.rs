@@ -1,11 +1,10 @@
 //! Matrix products, convolutions and attention.
 
-use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis, inverse};
-use ingot_program::Operand;
+use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis};
+use ingot_program::{Operand, matrix_shape, rows_of};
 use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType};
 
 use super::Scheduler;
-use super::movement::{matrix_shape, rows_of};
 use crate::derive::Derivation;
 use crate::kernels::attention::Attention;
 use crate::kernels::chain::{Chain, Tail};
@@ -83,8 +82,8 @@ impl Scheduler<'_> {
 
     /// A node's third operand, as a vector.
     pub(super) fn bias(&mut self, value: Value) -> Option<Operand> {
-        let bias = *self.graph[value].operands.get(2)?;
-        Some(self.rows(bias, self.graph.shape(bias)))
+        let (graph, bias) = (self.graph, *self.graph[value].operands.get(2)?);
+        Some(self.rows(bias, graph.shape(bias)))
     }
 
     pub(super) fn matmul(&mut self, value: Value) -> bool {
@@ -264,15 +263,7 @@ impl Scheduler<'_> {
             let mask = self.adapt(mask.with(mask.layout.broadcast(&row)), |layout| rows_of(layout, &row));
             reads.push(mask.with(mask.layout.broadcast(&shape.with_dim(last, key_panels.columns))));
         }
-        // Heads are usually merged next. Writing in that order makes the transposition free.
-        let order = match self.sole_users[value.index()].map(|user| &graph[user].op) {
-            Some(Op::Transpose(order)) if order[last] == last => order.clone(),
-            _ => (0..=last).collect(),
-        };
-        let stored = self
-            .scratch(&TensorType::new(DType::F32, order.iter().map(|&axis| shape[axis]).collect::<Shape>()));
-        let write = stored.with(stored.layout.permute(&inverse(&order)));
-        self.define(value, write.clone());
+        let write = self.define_for_transpose(value);
         let kernel = Attention { keys: key_panels, values: value_panels, scale, zero_nan_weights };
         self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
         true

@@ -1,10 +1,10 @@
 //! Reductions, softmax and normalisation.
 
 use ingot_graph::{ReduceOp, Value, inverse};
+use ingot_program::rows_of;
 use ingot_tensor::{DType, Layout, Shape, TensorType};
 
 use super::Scheduler;
-use super::movement::rows_of;
 use crate::kernels::chain::Chain;
 use crate::kernels::reduce::Reduce;
 use crate::kernels::rowwise::{RowFunction, Rowwise};
@@ -15,7 +15,7 @@ const MAX_MERGED_ROWS: usize = 256;
 impl Scheduler<'_> {
     /// Folds one run of neighbouring axes at a time, from the innermost.
     pub(super) fn reduce(&mut self, value: Value, op: ReduceOp, mut axes: &[usize]) -> bool {
-        let mut x = self.view(self.graph[value].operands[0]);
+        let mut x = self.operand(value, 0);
         while let [rest @ .., last] = axes {
             let mut shape = x.layout.shape.clone();
             let inner: usize = shape[last + 1..].iter().product();
@@ -55,7 +55,7 @@ impl Scheduler<'_> {
             (0..shape.len()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
         let len: usize = axes.iter().map(|&axis| shape[axis]).product();
         let frame = [shape.elements() / len, len];
-        let x = self.view(self.graph[value].operands[0]);
+        let x = self.operand(value, 0);
         let mut reads = vec![self.adapt(x.with(x.layout.permute(&order)), |layout| rows_of(layout, &frame))];
         let mut tail = Chain::new();
         let write = if order.is_sorted() {

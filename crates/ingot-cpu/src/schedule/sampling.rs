@@ -1,12 +1,11 @@
 //! Pooling, resizing and transposed convolution, as taps along each axis.
 
 use ingot_graph::{BinaryOp, Interpolation, PoolOp, ResizeAxis, Result, Value, WindowAxis};
-use ingot_program::Operand;
+use ingot_program::{Operand, matrix_shape};
 use ingot_tensor::{DType, Layout, TensorType};
 use smallvec::smallvec;
 
 use super::Scheduler;
-use super::movement::matrix_shape;
 use crate::kernels::chain::{Chain, Link};
 use crate::kernels::gemm::MAX_AXES;
 use crate::kernels::resample::Resample;
@@ -32,8 +31,8 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn pool(&mut self, value: Value, op: PoolOp, window: &[WindowAxis]) -> bool {
-        let (x, shape) = (self.graph[value].operands[0], self.graph.shape(value));
-        let image = self.rows(x, self.graph.shape(x));
+        let (graph, x) = (self.graph, self.graph[value].operands[0]);
+        let (image, shape) = (self.rows(x, graph.shape(x)), graph.shape(value));
         let windows = [WindowAxis::POINT].into_iter().chain(window.iter().copied());
         let axes = windows.zip(image.layout.axes()).zip(shape.iter());
         let axes = axes

@@ -193,6 +193,11 @@ impl Op {
         matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Cast(_))
     }
 
+    /// Whether the result only shows elements of the one operand, at evenly spaced positions.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Slice(_) | Self::Broadcast(_))
+    }
+
     /// The multiply-adds of a matrix product, convolution or attention with these types; otherwise 0.
     pub fn multiply_adds(&self, operands: &[&TensorType], result: &TensorType) -> u64 {
         let last = |ty: &TensorType| ty.shape[ty.shape.len() - 1];

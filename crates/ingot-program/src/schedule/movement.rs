@@ -2,13 +2,12 @@
 
 use std::iter::repeat_n;
 
-use ingot_graph::{Graph, Op, PadMode, Value};
-use ingot_program::Operand;
-use ingot_tensor::{Layout, Shape, TensorType, coalesce};
+use ingot_graph::{Graph, Op, PadMode, Value, inverse};
+use ingot_tensor::{DType, Layout, Shape, TensorType};
 use rustc_hash::FxHashMap;
 
-use super::Scheduler;
-use crate::kernels::copy::StridedCopy;
+use super::{Schedule, Target};
+use crate::Operand;
 
 /// The places inside concatenations where their parts can be computed, so that joining them copies nothing.
 pub(super) struct Joins {
@@ -47,7 +46,7 @@ fn parts(
 }
 
 /// `layout` under another shape, if its last axis then has adjacent elements.
-pub(super) fn rows_of(layout: &Layout, shape: &[usize]) -> Option<Layout> {
+pub fn rows_of(layout: &Layout, shape: &[usize]) -> Option<Layout> {
     let mut rows = layout.reshape(shape)?;
     let (stride, size) = (rows.strides.last_mut()?, shape[shape.len() - 1]);
     if size == 1 {
@@ -57,57 +56,70 @@ pub(super) fn rows_of(layout: &Layout, shape: &[usize]) -> Option<Layout> {
 }
 
 /// A shape as a matrix whose columns are its last axis.
-pub(super) fn matrix_shape(shape: &[usize]) -> [usize; 2] {
+pub fn matrix_shape(shape: &[usize]) -> [usize; 2] {
     shape.split_last().map_or([1, 1], |(&columns, outer)| [outer.iter().product(), columns])
 }
 
-/// Gives layouts of one shape as few axes as they can share, but at least two.
-pub(super) fn simplify(layouts: &mut [Layout]) {
-    coalesce(layouts);
-    for layout in layouts {
-        let added = 2usize.saturating_sub(layout.shape.len());
-        layout.shape = repeat_n(1, added).chain(layout.shape.iter().copied()).collect();
-        layout.strides.insert_many(0, repeat_n(1, added));
+impl<K: Target> Schedule<'_, K> {
+    fn buffer_for(&mut self, value: Value) -> Operand {
+        self.scratch(&TensorType::new(self.stored_dtype(value), self.graph.shape(value).clone()))
     }
-}
 
-impl Scheduler<'_> {
     /// Where to compute a value: in its concatenation if `fits` accepts that place, else in a buffer of its own.
-    pub(super) fn place(&mut self, value: Value, fits: impl Fn(&Layout) -> bool) -> Operand {
+    pub fn place(&mut self, value: Value, fits: impl Fn(&Layout) -> bool) -> Operand {
         let Some((root, layout)) = self.joins.places.get(&value).filter(|(_, layout)| fits(layout)).cloned()
         else {
-            return self.scratch(self.graph.ty(value));
+            return self.buffer_for(value);
         };
         if !self.joins.buffers.contains_key(&root) {
-            let buffer = self.scratch(self.graph.ty(root));
+            let buffer = self.buffer_for(root);
             self.joins.buffers.insert(root, buffer);
         }
         self.joins.buffers[&root].with(layout)
     }
 
     /// Defines `value` where it can be written under `shape`, with adjacent elements along the last axis.
-    pub(super) fn define_rows(&mut self, value: Value, shape: &[usize]) -> Operand {
+    pub fn define_rows(&mut self, value: Value, shape: &[usize]) -> Operand {
         let place = self.place(value, |layout| rows_of(layout, shape).is_some());
         self.define(value, place.clone());
         place.with(rows_of(&place.layout, shape).expect("a dense layout takes any shape"))
     }
 
+    /// Defines `value` in a buffer of its own, with adjacent elements along the last axis. If it is transposed
+    /// next, as attention's heads usually are, its other axes are stored in that order.
+    pub fn define_for_transpose(&mut self, value: Value) -> Operand {
+        let (graph, shape) = (self.graph, self.graph.shape(value));
+        let last = shape.len() - 1;
+        let order = match self.sole_user(value).map(|user| &graph[user].op) {
+            Some(Op::Transpose(order)) if order[last] == last => order.clone(),
+            _ => (0..=last).collect(),
+        };
+        let moved: Shape = order.iter().map(|&axis| shape[axis]).collect();
+        let stored = self.scratch(&TensorType::new(self.stored_dtype(value), moved));
+        let view = stored.with(stored.layout.permute(&inverse(&order)));
+        self.define(value, view.clone());
+        view
+    }
+
     /// The elements of `view` in row-major order without gaps, copied if need be.
-    pub(super) fn dense(&mut self, view: Operand) -> Operand {
-        if view.layout.is_dense() {
-            return view;
-        }
-        if let Some(copy) = self.copies.get(&view) {
+    pub fn dense(&mut self, view: Operand) -> Operand {
+        let dtype = view.dtype;
+        if view.layout.is_dense() { view } else { self.dense_copy(view, dtype) }
+    }
+
+    /// A dense copy of `view` in a buffer of its own. Another type is for devices whose copies convert.
+    pub fn dense_copy(&mut self, view: Operand, dtype: DType) -> Operand {
+        if let Some(copy) = self.copies.get(&view).filter(|copy| copy.dtype == dtype) {
             return copy.clone();
         }
-        let copy = self.scratch(&TensorType::new(view.dtype, view.layout.shape.clone()));
+        let copy = self.scratch(&TensorType::new(dtype, view.layout.shape.clone()));
         self.copy(view.clone(), copy.clone());
         self.copies.insert(view, copy.clone());
         copy
     }
 
     /// `view` under the layout that `derive` makes of it, or of a dense copy if it makes none.
-    pub(super) fn adapt(&mut self, view: Operand, derive: impl Fn(&Layout) -> Option<Layout>) -> Operand {
+    pub fn adapt(&mut self, view: Operand, derive: impl Fn(&Layout) -> Option<Layout>) -> Operand {
         if let Some(layout) = derive(&view.layout) {
             return view.with(layout);
         }
@@ -116,31 +128,21 @@ impl Scheduler<'_> {
     }
 
     /// A value under `shape`, with adjacent elements along the last axis.
-    pub(super) fn rows(&mut self, value: Value, shape: &[usize]) -> Operand {
+    pub fn rows(&mut self, value: Value, shape: &[usize]) -> Operand {
         let view = self.view(value);
         self.adapt(view, |layout| rows_of(layout, shape))
     }
 
-    pub(super) fn copy(&mut self, from: Operand, to: Operand) {
-        if from == to || to.layout.shape.contains(&0) {
-            return;
+    /// Copies elements between views of one shape, unless they are in place already.
+    pub fn copy(&mut self, mut from: Operand, mut to: Operand) {
+        if from != to && !to.layout.shape.contains(&0) {
+            let kernel = K::copy(&mut from, &mut to);
+            self.push(kernel, vec![from], to);
         }
-        let mut layouts = [from.layout.clone(), to.layout.clone()];
-        simplify(&mut layouts);
-        // A transposition reads along one axis and writes along another: those two go innermost.
-        let last = layouts[0].shape.len() - 1;
-        if let Some(read) = layouts[0].strides.iter().position(|stride| stride.abs() == 1)
-            && layouts[0].strides[last].abs() > 1
-        {
-            let order: Vec<_> = (0..last).filter(|&axis| axis != read).chain([read, last]).collect();
-            layouts = layouts.map(|layout| layout.permute(&order));
-        }
-        let [read, write] = layouts;
-        self.emit(StridedCopy, vec![from.with(read)], to.with(write));
     }
 
     /// Schedules a reshape, transpose, slice or broadcast.
-    pub(super) fn rearrange(&mut self, value: Value) -> bool {
+    pub(super) fn rearrange(&mut self, value: Value) {
         let node = &self.graph[value];
         let x = self.view(node.operands[0]);
         let view = self.adapt(x, |layout| match &node.op {
@@ -154,17 +156,15 @@ impl Scheduler<'_> {
             _ => layout.reshape(&node.ty.shape),
         });
         self.define(value, view);
-        true
     }
 
-    pub(super) fn concat(&mut self, value: Value, axis: usize) -> bool {
+    pub(super) fn concat(&mut self, value: Value, axis: usize) {
         let whole = self.place(value, |_| true);
         for (part, place) in parts(self.graph, &self.graph[value].operands, whole.layout.clone(), axis) {
             let part = self.view(part);
             self.copy(part, whole.with(place));
         }
         self.define(value, whole);
-        true
     }
 
     pub(super) fn pad(&mut self, value: Value, mode: PadMode, pads: &[[usize; 2]]) -> bool {
@@ -182,7 +182,7 @@ impl Scheduler<'_> {
     }
 
     /// Copies `x` into the middle of `padded`, then grows that axis by axis. `fill` is for constant padding.
-    pub(super) fn write_padded(
+    pub fn write_padded(
         &mut self,
         x: Operand,
         padded: &Operand,
