@@ -80,14 +80,14 @@ impl Executable for CpuProgram {
             arena,
             scratch: (arena.wrapping_add(self.program.arena_bytes()), self.scratch_bytes),
         };
-        for command in self.program.commands() {
+        for (index, command) in self.program.commands().iter().enumerate() {
             check()?;
             let call = Call { memory: &memory, command, cpu: self.cpu };
             // SAFETY: the call is of the kernel's own command, over buffers that were just checked.
             let run = || unsafe { command.kernel.run(&call) };
             match &mut observer {
                 None => run(),
-                Some(observer) => observe(&call, *observer, run),
+                Some(observer) => observe(&call, self.program.live_bytes()[index], *observer, run),
             }
             .map_err(|error| RunError { error, origin: command.origin.clone() })?;
         }
@@ -95,12 +95,18 @@ impl Executable for CpuProgram {
     }
 }
 
-fn observe(call: &Call<'_>, observer: &mut dyn Observer, run: impl FnOnce() -> Result<()>) -> Result<()> {
+fn observe(
+    call: &Call<'_>,
+    live_bytes: usize,
+    observer: &mut dyn Observer,
+    run: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let command = call.command;
     let step = Step {
         kernel: command.kernel.name(),
         sources: command.origin.sources(),
         multiply_adds: command.multiply_adds,
+        live_bytes,
     };
     fn tensor<'a>(call: &Call<'a>, operand: &'a Operand) -> StepTensor<'a> {
         // SAFETY: the buffer is initialised, and no kernel runs while an observer holds it.

@@ -21,6 +21,8 @@ pub struct Step<'a> {
     pub sources: &'a [SourceId],
     /// Its multiply-adds, if it is a matrix product, convolution or attention.
     pub multiply_adds: u64,
+    /// The bytes of the arena that hold values while it runs.
+    pub live_bytes: usize,
 }
 
 /// A tensor where a running program keeps it.

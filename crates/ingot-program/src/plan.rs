@@ -27,6 +27,22 @@ pub(crate) fn place<K>(buffers: &mut [Placement], commands: &[Command<K>]) -> us
     leases.iter().zip(offsets).map(|(lease, offset)| offset + lease.bytes).max().unwrap_or(0)
 }
 
+/// The bytes that are leased while each command runs.
+pub(crate) fn live_bytes<K>(buffers: &[Placement], commands: &[Command<K>]) -> Box<[usize]> {
+    let (mut taken, mut freed) = (vec![0; commands.len()], vec![0; commands.len()]);
+    for lease in leases(buffers, commands).0 {
+        taken[lease.first] += lease.bytes;
+        freed[lease.last] += lease.bytes;
+    }
+    let mut held = 0;
+    let step = |(taken, freed): (usize, usize)| {
+        let live = held + taken;
+        held = live - freed;
+        live
+    };
+    taken.into_iter().zip(freed).map(step).collect()
+}
+
 /// The leases in the order that they start, and the lease of each scratch buffer that is written.
 fn leases<K>(buffers: &[Placement], commands: &[Command<K>]) -> (Vec<Lease>, Vec<Option<usize>>) {
     let mut last_use = vec![0; buffers.len()];

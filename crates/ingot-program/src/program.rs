@@ -1,3 +1,5 @@
+use std::sync::OnceLock;
+
 use ingot_graph::{Error, Origin, Result};
 use ingot_tensor::{DType, Layout, TensorType};
 
@@ -122,7 +124,12 @@ impl<K> ProgramBuilder<K> {
         let arena_bytes = plan::place(&mut self.buffers, &self.commands);
         check::check(&self.buffers, &self.commands, arena_bytes)
             .map_err(|fault| Error::Internal(format!("bad memory plan: {fault}")))?;
-        Ok(Program { buffers: self.buffers, commands: self.commands, arena_bytes })
+        Ok(Program {
+            buffers: self.buffers,
+            commands: self.commands,
+            arena_bytes,
+            live_bytes: OnceLock::new(),
+        })
     }
 }
 
@@ -136,6 +143,8 @@ pub struct Program<K> {
     buffers: Vec<Placement>,
     commands: Vec<Command<K>>,
     arena_bytes: usize,
+    /// Only observers ask for these, so compiling does not work them out.
+    live_bytes: OnceLock<Box<[usize]>>,
 }
 
 impl<K> Program<K> {
@@ -152,6 +161,11 @@ impl<K> Program<K> {
     /// The size of the scratch arena.
     pub fn arena_bytes(&self) -> usize {
         self.arena_bytes
+    }
+
+    /// The bytes of the arena that hold values while each command runs.
+    pub fn live_bytes(&self) -> &[usize] {
+        self.live_bytes.get_or_init(|| plan::live_bytes(&self.buffers, &self.commands))
     }
 
     /// Roughly the memory that the program itself takes.
