@@ -12,6 +12,8 @@ from onnx import helper, numpy_helper
 ROOT = Path(__file__).resolve().parents[1]
 DIGITS = ROOT / "examples" / "digits" / "digits.onnx"
 SEVEN = DIGITS.with_name("seven.png")
+# Three 3x3 convolutions, on 28, 14 and 7 pixels a side, and a dense layer.
+DIGITS_MULTIPLY_ADDS = 9 * (28**2 * 1 * 8 + 14**2 * 8 * 16 + 7**2 * 16 * 32) + 288 * 10
 COMMAND = Path(sysconfig.get_path("scripts"), "ingot")
 DTYPES = [
     *("float16", "float32", "float64", "bool"),

@@ -1,4 +1,4 @@
-"""What `run`, `bench`, `inspect` and `devices` report."""
+"""What `run`, `inspect` and `devices` report."""
 
 import collections
 import math
@@ -11,12 +11,9 @@ import pytest
 from onnx.helper import make_node
 from PIL import Image
 
-from model_text import parse
-from support import DIGITS, ROOT, SEVEN, echo_model, model, refusal, report, save, text
+from support import DIGITS, DIGITS_MULTIPLY_ADDS, ROOT, SEVEN, echo_model, model, refusal, report, save, text
 
 pytestmark = pytest.mark.usefixtures("scratch")
-# Three 3x3 convolutions, on 28, 14 and 7 pixels a side, and a dense layer.
-DIGITS_MULTIPLY_ADDS = 9 * (28**2 * 1 * 8 + 14**2 * 8 * 16 + 7**2 * 16 * 32) + 288 * 10
 
 
 def on_values(values):
@@ -106,42 +103,6 @@ def test_names_cannot_command_the_terminal(verb):
     shown = text(*verb, "model.onnx")
     assert r"a\u{1b}[2J\nb" in shown
     assert "\x1b" not in shown
-
-
-def test_bench_reports_consistent_figures():
-    timed = report("bench", DIGITS, "--shape", "batch=4", "--loop", 7, "--warmup_count", 0, "--threads", 1)
-    latency, first = timed["latency_ms"], timed["first_result_ms"]
-    assert (timed["runs"], timed["engine"]["threads"], timed["profile"]) == (7, 1, None)
-    assert 0 < latency["min"] <= latency["median"] <= latency["p90"] <= latency["p99"] <= latency["max"]
-    assert timed["runs_per_second"] == pytest.approx(1000 / latency["mean"])
-    assert timed["items_per_second"] == pytest.approx(4000 / latency["mean"])
-    assert first["total"] == pytest.approx(first["read"] + first["prepare"] + first["run"])
-
-
-def test_the_profile_speaks_in_the_users_names():
-    profile = report("bench", DIGITS, "--loop", 3, "--profile")["profile"]
-    heavy = {node.name for node in onnx.load(DIGITS).graph.node if node.op_type in ("Conv", "Gemm")}
-    rated = [step for step in profile["steps"] if step["multiply_adds_per_second"]]
-    assert heavy <= {node["name"] for step in rated for node in step["nodes"]}
-    for parts in (profile["steps"], profile["kernels"]):
-        assert sum(part["multiply_adds"] for part in parts) == DIGITS_MULTIPLY_ADDS
-        assert sum(part["ms"] for part in parts) == pytest.approx(profile["total"]["ms"])
-    shown = text("bench", DIGITS, "--loop", 3, "--profile")
-    assert all(name in shown for name in heavy)
-    assert "nothing to profile" in refusal("bench", DIGITS, "--loop", 1, "--profile", "--device", "reference")
-
-
-def test_the_profile_has_one_row_for_a_command_in_a_loop(scratch):
-    looping = """g (float[4,4] x) => (float[4,4] y) <int64 n = {100}> {
-        y = Loop(n, "", x) <body = b (int64 i, bool c, float[4,4] v) => (bool c, float[4,4] w) {
-            w = MatMul(v, x)
-        }>
-    }"""
-    (scratch / "m.onnx").write_bytes(parse(looping))
-    steps = report("bench", "m.onnx", "--loop", 3, "--profile")["profile"]["steps"]
-    products = [(step["commands"], step["multiply_adds"]) for step in steps if step["kernel"] == "matmul"]
-    assert products == [(100, 100 * 4**3)]
-    assert "matmul x100" in text("bench", "m.onnx", "--loop", 1, "--profile")
 
 
 def test_inspect_agrees_with_the_onnx_package():

@@ -4,7 +4,7 @@
 >>> outputs = session.run(None, {"x": array})
 """
 
-from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, run
+from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, bench, run
 from ingot._result import Result
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "Result",
     "ValueInfo",
     "__version__",
+    "bench",
     "run",
 ]

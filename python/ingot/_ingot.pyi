@@ -14,6 +14,7 @@ __all__ = [
     "InferenceSession",
     "ValueInfo",
     "__version__",
+    "bench",
     "command_line",
     "run",
 ]
@@ -67,6 +68,22 @@ def run(
     top: int | None = None,
     labels: Path | None = None,
     save_outputs: Path | None = None,
+    **keywords: Unpack[Keywords],
+) -> Result: ...
+def bench(
+    model: Path | Sequence[Path],
+    data: Data | None = None,
+    *,
+    loop: int | None = None,
+    warmup: int = 3,
+    streams: int = 1,
+    against: str | Sequence[str] | None = None,
+    shape_range: str | Sequence[str] | Mapping[str, str] | None = None,
+    profile: bool = False,
+    trace: Path | None = None,
+    report: Path | None = None,
+    baseline: Path | None = None,
+    max_regression: str | None = None,
     **keywords: Unpack[Keywords],
 ) -> Result: ...
 def command_line(arguments: Sequence[str]) -> int: ...

@@ -1,6 +1,7 @@
 //! The extension module `ingot._ingot`. Its types are declared in `python/ingot/_ingot.pyi`.
 
 mod array;
+mod bench;
 mod call;
 mod data;
 mod error;
@@ -17,6 +18,8 @@ mod _ingot {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::bench::bench;
     #[pymodule_export]
     use crate::error::Error;
     #[pymodule_export]

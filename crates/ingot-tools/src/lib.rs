@@ -12,6 +12,7 @@ pub mod engine;
 mod file;
 pub mod inspect;
 pub mod profile;
+pub mod report;
 pub mod run;
 pub mod summary;
 

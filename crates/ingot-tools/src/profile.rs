@@ -1,15 +1,18 @@
 //! Where a run's time goes, in the names of the user's nodes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::mem;
+use std::time::{Duration, Instant};
 
-use ingot::{
-    Error, Observer, Result, Session, SourceId, SourceNode, Step, StepTensor, TensorType, TensorView,
-};
+use ingot::{Observer, Result, Session, SourceId, SourceNode, Step, StepTensor, TensorType, TensorView};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::bench::{Latency, milliseconds};
+
+const SHOWN_NODES: usize = 4;
+/// A timeline keeps this many commands. A loop can have any number.
+const LONGEST_TIMELINE: usize = 200_000;
 
 /// The median time of each step of a run. Operators that run on the host are not commands, and are left out.
 #[derive(Clone, Debug, Serialize)]
@@ -20,6 +23,19 @@ pub struct Profile {
     pub kernels: Vec<KernelProfile>,
     /// The total of all commands.
     pub total: Cost,
+    /// The commands of the quickest run, which is the least disturbed.
+    #[serde(skip)]
+    pub(crate) timeline: Vec<TimedCommand>,
+}
+
+/// One command of one run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TimedCommand {
+    /// Its place in [`Profile::steps`].
+    pub(crate) step: usize,
+    pub(crate) start: Instant,
+    pub(crate) time: Duration,
+    pub(crate) live_bytes: usize,
 }
 
 /// The commands that have the same kernel, nodes and type of result, such as one in a loop.
@@ -35,6 +51,8 @@ pub struct StepProfile {
     pub shape: Vec<usize>,
     /// How many of them a run has.
     pub commands: usize,
+    /// The most of the arena that holds values while one of them runs.
+    pub live_bytes: usize,
     /// What they take together.
     #[serde(flatten)]
     pub cost: Cost,
@@ -78,6 +96,25 @@ impl From<SourceNode> for Node {
     }
 }
 
+impl StepProfile {
+    /// The kernel, and how often it runs if that is more than once, as in `matmul x100`.
+    pub fn work(&self) -> String {
+        match self.commands {
+            1 => self.kernel.clone(),
+            commands => format!("{} x{commands}", self.kernel),
+        }
+    }
+}
+
+/// The first few names, as in `a, b, c, d and 2 more`.
+pub fn node_names(nodes: &[Node]) -> String {
+    let shown: Vec<_> = nodes.iter().take(SHOWN_NODES).map(|node| &*node.name).collect();
+    match nodes.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 impl Cost {
     fn new(ms: f64, multiply_adds: u64) -> Self {
         let rate = (multiply_adds > 0 && ms > 0.0).then(|| multiply_adds as f64 / ms * 1e3);
@@ -91,26 +128,44 @@ impl Cost {
     }
 }
 
-/// Times each command over several runs on the same inputs.
-pub fn profile(session: &Session, inputs: &[TensorView<'_>], runs: usize) -> Result<Profile> {
-    let mut recorder = Recorder { places: FxHashMap::default(), steps: Vec::new(), run: 0, runs };
+/// Times each command over several runs on the same inputs. None if the device shows no commands.
+///
+/// `progress` is told the share of the runs that are done, and its error ends the work.
+pub fn profile(
+    session: &Session,
+    inputs: &[TensorView<'_>],
+    runs: usize,
+    progress: &dyn Fn(f64) -> Result<()>,
+) -> Result<Option<Profile>> {
+    let mut recorder = Recorder { runs, ..Recorder::default() };
+    let (mut timeline, mut quickest) = (Vec::new(), Duration::MAX);
     for run in 0..runs {
+        progress(run as f64 / runs as f64)?;
         recorder.run = run;
+        recorder.timeline.clear();
+        let start = Instant::now();
         session.run_observed(inputs, &mut recorder)?;
+        let time = start.elapsed();
+        if recorder.steps.is_empty() {
+            return Ok(None);
+        }
+        if time < quickest {
+            quickest = time;
+            mem::swap(&mut timeline, &mut recorder.timeline);
+        }
     }
-    if recorder.steps.is_empty() {
-        return Err(Error::Argument("this device ran no commands, so there is nothing to profile".into()));
-    }
-    let describe = |Recorded { work, commands, multiply_adds, times }| StepProfile {
+    let describe = |Recorded { work, commands, multiply_adds, live_bytes, times }| StepProfile {
         kernel: work.kernel,
         nodes: work.sources.iter().map(|&source| session.model().node(source).into()).collect(),
         dtype: work.result.dtype.name(),
         shape: work.result.shape.to_vec(),
         commands: commands.div_ceil(runs),
+        live_bytes,
         cost: Cost::new(Latency::of(times).median, multiply_adds / runs as u64),
     };
     let steps: Vec<_> = recorder.steps.into_iter().map(describe).collect();
-    Ok(Profile { kernels: by_kernel(&steps), total: Cost::sum(steps.iter().map(|step| step.cost)), steps })
+    let total = Cost::sum(steps.iter().map(|step| step.cost));
+    Ok(Some(Profile { kernels: by_kernel(&steps), total, steps, timeline }))
 }
 
 fn by_kernel(steps: &[StepProfile]) -> Vec<KernelProfile> {
@@ -141,27 +196,47 @@ struct Recorded {
     work: Work,
     commands: usize,
     multiply_adds: u64,
+    live_bytes: usize,
     times: Vec<f64>,
 }
 
+#[derive(Default)]
 struct Recorder {
     places: FxHashMap<Work, usize>,
     steps: Vec<Recorded>,
+    /// Of this run.
+    timeline: Vec<TimedCommand>,
     run: usize,
     runs: usize,
 }
 
 impl Observer for Recorder {
     fn after(&mut self, step: &Step<'_>, result: StepTensor<'_>, elapsed: Duration) {
+        let start = Instant::now() - elapsed;
         let work = Work { kernel: step.kernel.into(), sources: step.sources.into(), result: result.ty() };
         let place = *self.places.entry(work).or_insert_with_key(|work| {
             let times = vec![0.0; self.runs];
-            self.steps.push(Recorded { work: work.clone(), commands: 0, multiply_adds: 0, times });
+            self.steps.push(Recorded {
+                work: work.clone(),
+                commands: 0,
+                multiply_adds: 0,
+                live_bytes: 0,
+                times,
+            });
             self.steps.len() - 1
         });
         let recorded = &mut self.steps[place];
         recorded.commands += 1;
         recorded.multiply_adds = recorded.multiply_adds.saturating_add(step.multiply_adds);
+        recorded.live_bytes = recorded.live_bytes.max(step.live_bytes);
         recorded.times[self.run] += milliseconds(elapsed);
+        if self.timeline.len() < LONGEST_TIMELINE {
+            self.timeline.push(TimedCommand {
+                step: place,
+                start,
+                time: elapsed,
+                live_bytes: step.live_bytes,
+            });
+        }
     }
 }

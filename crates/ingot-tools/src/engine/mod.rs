@@ -21,6 +21,16 @@ pub enum Backend {
     OnnxRuntime(Provider),
 }
 
+impl Backend {
+    /// Loads the engine's library now, so that the first model to be opened is not charged with that.
+    pub fn load(self) -> Result<()> {
+        match self {
+            Self::Ingot(_) => Ok(()),
+            Self::OnnxRuntime(_) => library::environment().map(drop),
+        }
+    }
+}
+
 impl FromStr for Backend {
     type Err = Error;
 

@@ -1,0 +1,47 @@
+//! `ingot.bench`.
+
+use std::path::PathBuf;
+
+use ingot_tools::bench::BenchOptions;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::call::{Call, result};
+use crate::error::error;
+
+/// Times a model, or each of a list, as `ingot bench` does. A model is a path.
+///
+/// A regression raises nothing: see `gate.passed` in the result.
+#[pyfunction]
+#[pyo3(signature = (model, data = None, **keywords))]
+pub(crate) fn bench<'py>(
+    model: &Bound<'py, PyAny>,
+    data: Option<&Bound<'py, PyAny>>,
+    keywords: Option<Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = model.py();
+    let call = Call::new(py, keywords);
+    let models = model.extract().map(|path: PathBuf| vec![path]).or_else(|_| model.extract());
+    let models = models
+        .map_err(|_| error("the model must be a path or a list of paths, since reading it is timed"))?;
+    let (engine, data, default) = (call.engine()?, call.data(data)?, BenchOptions::default());
+    let against: ingot::Result<_> = call.texts("against")?.iter().map(|name| name.parse()).collect();
+    let max_regression =
+        call.take::<Bound<'py, PyAny>>("max_regression")?.map(|share| share.to_string().parse());
+    let options = BenchOptions {
+        runs: call.take("loop")?,
+        warmup: call.take("warmup")?.unwrap_or(default.warmup),
+        streams: call.take("streams")?.unwrap_or(default.streams),
+        against: against.map_err(error)?,
+        shape_ranges: call.texts("shape_range")?,
+        profile: call.take("profile")?.unwrap_or(default.profile),
+        trace: call.take("trace")?,
+        report: call.take("report")?,
+        baseline: call.take("baseline")?,
+        max_regression: max_regression.transpose().map_err(error)?,
+    };
+    let report = call.work(|raised| {
+        ingot_tools::bench::bench(&models, &engine, &data, &options, &|_| raised.check_signals())
+    })?;
+    result(py, &report)
+}
