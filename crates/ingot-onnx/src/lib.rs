@@ -3,7 +3,10 @@
 //! A model passes through four modules. `read` parses the file and locates its weights without copying them.
 //! `plan` resolves names and operators, once, into a flat list of steps. `stage` walks that list for each new
 //! set of input shapes, and `ops` holds the table that tells it how to lower each operator.
+//!
+//! `edit` makes new models out of the messages of one, and `write` saves them.
 
+mod edit;
 mod model;
 mod ops;
 mod plan;
@@ -12,14 +15,17 @@ mod stage;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod write;
 
 #[allow(clippy::all, dead_code)]
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
+pub use edit::{Outline, Reach};
 pub use model::Model;
 pub use summary::Summary;
+pub use write::WeightPlace;
 
 /// The most axes that a tensor may have, as in numpy. Without a limit, a few nodes could double them forever.
 const MAX_RANK: usize = 64;

@@ -1,22 +1,26 @@
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ingot_graph::{Result, SourceId, SourceModel, SourceNode, Stage, ValueInfo};
 
-use crate::Summary;
 use crate::plan::Plan;
 use crate::proto::ModelProto;
 use crate::read::{Storage, Weights, decode};
 use crate::stage::Checkpoint;
+use crate::{Outline, Summary, WeightPlace, edit, write};
 
 /// An ONNX model. Cloning is cheap.
 #[derive(Clone)]
 pub struct Model {
     /// The file as written. Its `raw_data` fields point into a mapping, which faults if the file has shrunk, so
-    /// nothing reads them once the model is open.
+    /// once the model is open they are read only through `storage`.
     proto: Arc<ModelProto>,
+    storage: Storage,
     plan: Arc<Plan>,
+    outline: Arc<OnceLock<Outline>>,
+    /// Whether it is what the file of `storage` holds, and not made from that.
+    is_original: bool,
 }
 
 impl Model {
@@ -32,11 +36,49 @@ impl Model {
         Self::load(Storage::in_memory(bytes))
     }
 
-    fn load(mut storage: Storage) -> Result<Self> {
-        let proto = decode(storage.bytes())?;
+    fn load(storage: Storage) -> Result<Self> {
+        Self::new(decode(storage.bytes())?, storage).map(|model| Self { is_original: true, ..model })
+    }
+
+    /// A model whose weights are in its messages, or in `storage`.
+    fn new(proto: ModelProto, mut storage: Storage) -> Result<Self> {
         let plan = Plan::new(&proto, Weights::new(&mut storage))?;
         storage.release_pages();
-        Ok(Self { proto: proto.into(), plan: plan.into() })
+        Ok(Self {
+            proto: proto.into(),
+            storage,
+            plan: plan.into(),
+            outline: Arc::default(),
+            is_original: false,
+        })
+    }
+
+    /// The file that it was read from, unless it came as bytes or was cut from another model.
+    pub fn path(&self) -> Option<&Path> {
+        self.storage.path().filter(|_| self.is_original)
+    }
+
+    /// How the nodes of its main graph are connected.
+    pub fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::new(self.proto.clone()))
+    }
+
+    /// The part that computes `outputs` from `inputs`, and from those of the model's own inputs that it still needs,
+    /// which follow them. No weight is copied.
+    ///
+    /// A value without an element type is declared as the model declares it; only an output may then have none.
+    pub fn cut(&self, inputs: &[ValueInfo], outputs: &[ValueInfo]) -> Result<Self> {
+        Self::new(edit::cut(self.outline(), inputs, outputs)?, self.storage.clone())
+    }
+
+    /// Writes all that the model holds, whole or not at all. `path` may be the file that it was read from.
+    pub fn save(&self, path: &Path, weights: WeightPlace) -> Result<()> {
+        write::save(ModelProto::clone(&self.proto), self.storage.clone(), path, weights)
+    }
+
+    /// The contents of a file that holds the model with all of its weights. Those must be under 2 GiB.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        write::to_bytes(ModelProto::clone(&self.proto), self.storage.clone())
     }
 
     /// What the model is made of.

@@ -22,9 +22,8 @@ impl<'a> Functions<'a> {
     pub fn new(functions: &'a [FunctionProto], graph: &'a GraphProto) -> Result<Self> {
         let mut table = Self(FxHashMap::default());
         for function in functions {
-            let name = (domain_name(function.domain()), function.name(), function.overload());
             ensure!(
-                table.0.insert(name, function).is_none(),
+                table.0.insert(signature(function), function).is_none(),
                 "the function {:?} is defined twice",
                 function.name()
             );
@@ -77,7 +76,11 @@ impl<'a> Functions<'a> {
     }
 }
 
-fn callee(node: &NodeProto) -> Name<'_> {
+pub fn signature(function: &FunctionProto) -> Name<'_> {
+    (domain_name(function.domain()), function.name(), function.overload())
+}
+
+pub fn callee(node: &NodeProto) -> Name<'_> {
     (domain_name(node.domain()), node.op_type(), node.overload())
 }
 

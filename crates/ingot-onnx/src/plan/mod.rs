@@ -15,8 +15,10 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 pub use attributes::{Attribute, Attributes};
+pub use functions::{callee, graphs, signature};
 use ingot_graph::{Constant, Datum, Error, Result, SourceId, SourceNode, ValueInfo};
 use ingot_tensor::TensorType;
+pub use order::topological;
 use smallvec::SmallVec;
 
 use crate::ops::Operator;

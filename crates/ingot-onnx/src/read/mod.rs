@@ -8,5 +8,5 @@ mod weights;
 
 pub use decode::decode;
 pub use storage::Storage;
-pub use types::{dtype, value_info};
-pub use weights::{Totals, Weights};
+pub use types::{declare, dtype, value_info};
+pub use weights::{Totals, Weights, external, external_field};

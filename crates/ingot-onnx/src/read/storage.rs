@@ -14,18 +14,24 @@ use rustc_hash::FxHashMap;
 /// Data files past this many are opened for each read, since a model may have one for every tensor.
 const MAX_OPEN_FILES: usize = 64;
 
-/// The bytes of a model that is being loaded.
+/// Embedded weights of at most this many bytes are read from the mapping while a model loads.
+const MAX_MAPPED_READ: usize = 1024;
+
+/// The bytes of a model. Cloning is cheap.
+#[derive(Clone)]
 pub struct Storage {
     bytes: Bytes,
     disk: Option<Disk>,
 }
 
+#[derive(Clone)]
 struct Disk {
     file: Arc<DataFile>,
-    mapping: Arc<Mmap>,
-    /// The folder that the user named the model in, which is not its real one if it is a link.
-    folder: PathBuf,
-    external: FxHashMap<String, Arc<DataFile>>,
+    /// None once the model is loaded. From then on, slices of the mapping only say where a weight is.
+    mapping: Option<Arc<Mmap>>,
+    /// Where the user named the model, which is not its real place if it is a link.
+    path: PathBuf,
+    external: Arc<FxHashMap<String, Arc<DataFile>>>,
 }
 
 impl Storage {
@@ -34,15 +40,15 @@ impl Storage {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let folder = path::absolute(path).map_err(file_error)?.with_file_name("");
-        let (file, handle) = DataFile::open(path)?;
+        let path = path::absolute(path).map_err(file_error)?;
+        let (file, handle) = DataFile::open(&path)?;
         // SAFETY: the mapping is read only while the model loads; weights are read through the handle. As with
         // any mapped file, the caller must not rewrite it during that one call.
         #[allow(unsafe_code)]
         let mapping = Arc::new(unsafe { Mmap::map(&handle) }.map_err(file_error)?);
         let file = Arc::new(DataFile { handle: Some(handle), ..file });
         let bytes = Bytes::from_owner(SharedMapping(mapping.clone()));
-        Ok(Self { bytes, disk: Some(Disk { file, mapping, folder, external: FxHashMap::default() }) })
+        Ok(Self { bytes, disk: Some(Disk { file, mapping: Some(mapping), path, external: Arc::default() }) })
     }
 
     /// The contents of the model's own file.
@@ -50,18 +56,28 @@ impl Storage {
         &self.bytes
     }
 
-    /// Gives back the pages that loading touched.
-    pub fn release_pages(self) {
-        if let Some(disk) = self.disk {
+    /// The path that the model was opened by, made absolute.
+    pub fn path(&self) -> Option<&Path> {
+        self.disk.as_ref().map(|disk| &*disk.path)
+    }
+
+    /// Ends the loading, and gives back the pages that it touched.
+    pub fn release_pages(&mut self) {
+        if let Some(mapping) = self.disk.as_mut().and_then(|disk| disk.mapping.take()) {
             // SAFETY: the mapping is shared and read-only, so a dropped page would come back as it was.
             #[allow(unsafe_code)]
-            let _ = unsafe { disk.mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
+            let _ = unsafe { mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
         }
     }
 
-    /// A weight that is a non-empty slice of [`Self::bytes`].
+    /// A weight that is a slice of [`Self::bytes`], or that lies elsewhere in memory.
     pub fn embedded(&self, slice: &Bytes) -> Arc<dyn WeightSource> {
-        let Some(disk) = &self.disk else { return Arc::new(InMemory(slice.clone())) };
+        let is_in_file = self.bytes.as_ptr_range().contains(&slice.as_ptr());
+        let needs_handle =
+            |disk: &&Disk| is_in_file && (slice.len() > MAX_MAPPED_READ || disk.mapping.is_none());
+        let Some(disk) = self.disk.as_ref().filter(needs_handle) else {
+            return Arc::new(InMemory(slice.clone()));
+        };
         let offset = (slice.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64;
         Arc::new(InFile { file: disk.file.clone(), offset })
     }
@@ -90,7 +106,9 @@ impl Disk {
         }
         let (file, handle) = DataFile::open(&self.confine(Path::new(location))?)?;
         let handle = (self.external.len() < MAX_OPEN_FILES).then_some(handle);
-        Ok(self.external.entry(location.into()).or_insert(Arc::new(DataFile { handle, ..file })).clone())
+        let file = Arc::new(DataFile { handle, ..file });
+        Arc::make_mut(&mut self.external).insert(location.into(), file.clone());
+        Ok(file)
     }
 
     /// The real path of a data file. A model from a stranger must not be able to read any file it likes.
@@ -99,11 +117,12 @@ impl Disk {
         if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(outside());
         }
-        let path = self.folder.join(location).canonicalize().map_err(|error| {
-            Error::File(format!("{}; it belongs in {}", file_error(error), self.folder.display()))
+        let folder = self.path.with_file_name("");
+        let path = folder.join(location).canonicalize().map_err(|error| {
+            Error::File(format!("{}; it belongs in {}", file_error(error), folder.display()))
         })?;
         // In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-        let folders = [self.folder.canonicalize().map_err(file_error)?, self.file.path.with_file_name("")];
+        let folders = [folder.canonicalize().map_err(file_error)?, self.file.path.with_file_name("")];
         if folders.iter().any(|folder| path.starts_with(folder)) { Ok(path) } else { Err(outside()) }
     }
 }

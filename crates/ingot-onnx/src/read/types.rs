@@ -3,10 +3,10 @@
 use ingot_graph::{Dim, Error, Form, Result, ValueInfo};
 use ingot_tensor::DType;
 
-use crate::proto::ValueInfoProto;
 use crate::proto::tensor_proto::DataType;
 use crate::proto::tensor_shape_proto::{Dimension, dimension};
-use crate::proto::type_proto::Value as Kind;
+use crate::proto::type_proto::{self, Value as Kind};
+use crate::proto::{TensorShapeProto, TypeProto, ValueInfoProto};
 
 /// The element type that ONNX numbers `code`.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -67,6 +67,35 @@ pub fn value_info(proto: &ValueInfoProto) -> (ValueInfo, Option<Error>) {
     let shape = shape.map(|shape| shape.dim.iter().map(dim).collect());
     let info = ValueInfo { name: proto.name().into(), form, dtype: element.as_ref().ok().copied(), shape };
     (info, element.err().filter(|_| !form.strings))
+}
+
+/// The inverse of [`value_info`]. A value without an element type is declared by its name alone.
+pub fn declare(info: &ValueInfo) -> ValueInfoProto {
+    let is_element = |&code: &i32| dtype(code.into()).ok().is_some_and(|dtype| Some(dtype) == info.dtype);
+    let element =
+        if info.form.strings { Some(DataType::String.into()) } else { (1..=u8::MAX.into()).find(is_element) };
+    let dimension = |dim: &Dim| Dimension {
+        value: match dim {
+            Dim::Fixed(size) => Some(dimension::Value::DimValue(*size as i64)),
+            Dim::Named(name) => Some(dimension::Value::DimParam(name.clone())),
+            Dim::Unknown => None,
+        },
+        denotation: None,
+    };
+    let ty = element.map(|element| {
+        let of = |kind| TypeProto { value: Some(kind), denotation: None };
+        let shape =
+            info.shape.as_ref().map(|dims| TensorShapeProto { dim: dims.iter().map(dimension).collect() });
+        let mut ty = of(Kind::TensorType(type_proto::Tensor { elem_type: Some(element), shape }));
+        if info.form.sequence {
+            ty = of(Kind::SequenceType(type_proto::Sequence { elem_type: Some(ty.into()) }.into()));
+        }
+        if info.form.optional {
+            ty = of(Kind::OptionalType(type_proto::Optional { elem_type: Some(ty.into()) }.into()));
+        }
+        ty
+    });
+    ValueInfoProto { name: Some(info.name.clone()), r#type: ty, ..Default::default() }
 }
 
 fn dim(proto: &Dimension) -> Dim {

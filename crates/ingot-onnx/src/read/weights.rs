@@ -40,14 +40,12 @@ impl<'a> Weights<'a> {
     pub fn constant(&mut self, proto: &TensorProto) -> Result<Constant> {
         let ty = tensor_type(proto)?;
         let source = match &proto.raw_data {
-            _ if proto.data_location() == DataLocation::External => unpacked(&ty, self.external(proto, &ty)?),
+            _ if proto.data_location() == DataLocation::External => {
+                unpacked(&ty, external(self.storage, proto)?.0)
+            }
             Some(raw) if !raw.is_empty() => {
                 check_size(&ty, stored_bytes(&ty), raw.len())?;
-                let in_memory = || Arc::new(InMemory(raw.clone()));
-                unpacked(
-                    &ty,
-                    if raw.len() > LITERAL_BYTES { self.storage.embedded(raw) } else { in_memory() },
-                )
+                unpacked(&ty, self.storage.embedded(raw))
             }
             _ => {
                 // In a list of numbers, only 6-bit types are not packed.
@@ -67,20 +65,28 @@ impl<'a> Weights<'a> {
         source.read(0, tensor.bytes_mut())?;
         Ok(Constant::literal(tensor))
     }
+}
 
-    fn external(&mut self, proto: &TensorProto, ty: &TensorType) -> Result<Arc<dyn WeightSource>> {
-        let field =
-            |key| proto.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
-        let number = |key, default: usize| {
-            let Some(text) = field(key) else { return Ok(default) };
-            text.parse().map_err(|_| Error::Invalid(format!("the {key} of its external data is {text:?}")))
-        };
-        let location = field("location").unwrap_or_default();
-        ensure!(!location.is_empty(), "its external data has no location");
-        let bytes = stored_bytes(ty);
-        check_size(ty, bytes, number("length", bytes)?)?;
-        self.storage.external(location, number("offset", 0)? as u64, bytes as u64)
-    }
+/// A value from the description of a tensor's external data.
+pub fn external_field<'a>(proto: &'a TensorProto, key: &str) -> Option<&'a str> {
+    proto.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value())
+}
+
+/// A tensor's external data as its file has it, and the number of its bytes.
+pub fn external(storage: &mut Storage, proto: &TensorProto) -> Result<(Arc<dyn WeightSource>, usize)> {
+    let number = |key| {
+        let fault = |text| Error::Invalid(format!("the {key} of its external data is {text:?}"));
+        external_field(proto, key).map(|text| text.parse::<usize>().map_err(|_| fault(text))).transpose()
+    };
+    let location = external_field(proto, "location").unwrap_or_default();
+    ensure!(!location.is_empty(), "its external data has no location");
+    let bytes = match (tensor_type(proto), number("length")?) {
+        (Ok(ty), Some(length)) => check_size(&ty, stored_bytes(&ty), length).map(|()| length)?,
+        // A type that Ingot lacks can still be copied.
+        (Err(Error::Unsupported(_)), Some(length)) => length,
+        (ty, _) => stored_bytes(&ty?),
+    };
+    Ok((storage.external(location, number("offset")?.unwrap_or(0) as u64, bytes as u64)?, bytes))
 }
 
 fn tensor_type(proto: &TensorProto) -> Result<TensorType> {

@@ -1,0 +1,114 @@
+//! The file of weights beside a model.
+//!
+//! Two files cannot be replaced at once, so weights always go to a new one: `NAME.data`, or `NAME.1.data` and so on if
+//! that is taken. Until the model's own file is replaced, the old model is whole.
+
+use std::fs;
+use std::io::{Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use ingot_graph::{Error, Result};
+use tempfile::NamedTempFile;
+
+use super::{Raw, cannot_write, draft, tensors};
+use crate::proto::tensor_proto::DataLocation;
+use crate::proto::{StringStringEntryProto, TensorProto};
+use crate::read::{Storage, decode, external_field};
+
+/// Tensors start on a page, so that other engines can map them.
+const ALIGNMENT: u64 = 4096;
+
+/// Weights are copied in pieces of this size.
+const PIECE_BYTES: usize = 1 << 20;
+
+pub struct DataFile {
+    path: PathBuf,
+    name: String,
+    /// Those that the model which is being replaced was saved with.
+    outdated: Vec<PathBuf>,
+    draft: Option<NamedTempFile>,
+    len: u64,
+}
+
+impl DataFile {
+    pub fn beside(model: &Path) -> Result<Self> {
+        let Some(model_name) = model.file_name().filter(|_| !model.is_dir()) else {
+            return Err(Error::File(format!("cannot write {}: it is a folder", model.display())));
+        };
+        let model_name = model_name.to_string_lossy();
+        let mut name = format!("{model_name}.data");
+        for number in 1.. {
+            if model.with_file_name(&name).symlink_metadata().is_err() {
+                break;
+            }
+            name = format!("{model_name}.{number}.data");
+        }
+        let is_own = |location: &String| {
+            let number = location.strip_prefix(&*model_name).and_then(|rest| rest.strip_suffix(".data"));
+            number.is_some_and(|number| {
+                number.is_empty() || number.strip_prefix('.').is_some_and(|n| n.parse::<u32>().is_ok())
+            })
+        };
+        let outdated = locations(model).into_iter().filter(is_own).filter(|old| *old != name);
+        let outdated = outdated.map(|old| model.with_file_name(old)).collect();
+        Ok(Self { path: model.with_file_name(&name), name, outdated, draft: None, len: 0 })
+    }
+
+    /// Copies a tensor's bytes here, and makes it say so.
+    pub fn append(&mut self, raw: &Raw, tensor: &mut TensorProto) -> Result<()> {
+        let file = match &mut self.draft {
+            Some(file) => file,
+            None => self.draft.insert(draft(&self.path)?),
+        };
+        let offset = if raw.len == 0 { 0 } else { self.len.next_multiple_of(ALIGNMENT) };
+        file.seek(SeekFrom::Start(offset)).map_err(cannot_write(&self.path))?;
+        let mut piece = vec![0; raw.len.min(PIECE_BYTES)];
+        for start in (0..raw.len).step_by(PIECE_BYTES) {
+            let piece = &mut piece[..PIECE_BYTES.min(raw.len - start)];
+            raw.source.read(start, piece)?;
+            file.write_all(piece).map_err(cannot_write(&self.path))?;
+        }
+        self.len = self.len.max(offset + raw.len as u64);
+
+        let fields = [
+            ("location", self.name.clone()),
+            ("offset", offset.to_string()),
+            ("length", raw.len.to_string()),
+        ];
+        let entry = |(key, value): (&str, String)| StringStringEntryProto {
+            key: Some(key.into()),
+            value: Some(value),
+        };
+        (tensor.raw_data, tensor.external_data) = (None, fields.map(entry).into());
+        tensor.set_data_location(DataLocation::External);
+        Ok(())
+    }
+
+    /// Puts the file in its place, if anything was appended, and keeps it only if the model's own follows.
+    pub fn publish_with(self, publish_model: impl FnOnce() -> Result<()>) -> Result<()> {
+        let published = self.draft.map(|file| file.persist_noclobber(&self.path)).transpose();
+        let is_published = published.map_err(|error| cannot_write(&self.path)(error.error))?.is_some();
+        let outcome = publish_model();
+        let unused =
+            if outcome.is_ok() { self.outdated } else { Vec::from_iter(is_published.then_some(self.path)) };
+        for file in unused {
+            // One that stays behind does no harm.
+            let _ = fs::remove_file(file);
+        }
+        outcome
+    }
+}
+
+/// The files of weights that a model names, if there is one at `path`.
+fn locations(path: &Path) -> Vec<String> {
+    let Ok(mut model) = Storage::open(path).and_then(|storage| decode(storage.bytes())) else {
+        return Vec::new();
+    };
+    let mut names: Vec<_> = tensors(&mut model)
+        .iter()
+        .filter_map(|tensor| external_field(tensor, "location"))
+        .map(String::from)
+        .collect();
+    names.dedup();
+    names
+}
