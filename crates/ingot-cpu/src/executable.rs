@@ -106,6 +106,7 @@ fn observe(
         kernel: command.kernel.name(),
         sources: command.origin.sources(),
         multiply_adds: command.multiply_adds,
+        labelled: &command.labelled,
         live_bytes,
     };
     fn tensor<'a>(call: &Call<'a>, operand: &'a Operand) -> StepTensor<'a> {

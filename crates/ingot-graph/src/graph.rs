@@ -1,9 +1,10 @@
 use std::ops::Index;
+use std::sync::Arc;
 
 use ingot_tensor::{DType, Shape, TensorType};
 use smallvec::SmallVec;
 
-use crate::{Constant, Error, Op, Result, SourceId};
+use crate::{Constant, Error, Label, Op, Result, SourceId};
 
 /// How many times larger a derived constant may be than the largest stored one behind it. Joining a value to itself
 /// again and again would otherwise make a recipe whose parts no memory limit counts.
@@ -76,6 +77,7 @@ pub struct Graph {
     inputs: Vec<Value>,
     outputs: Vec<Value>,
     origin: Origin,
+    labels: Vec<Label>,
 }
 
 impl Graph {
@@ -97,6 +99,23 @@ impl Graph {
     /// Adds to the origin of a node.
     pub fn credit(&mut self, value: Value, origin: &Origin) {
         self.nodes[value.index()].origin.merge(origin);
+    }
+
+    /// Says that a value is the source model's tensor of this name.
+    pub fn label(&mut self, value: Value, name: Arc<str>) {
+        self.labels
+            .extend(Label { name, dtype: self.dtype(value), value, views: Vec::new() }.moved(self, value));
+    }
+
+    /// Takes over the labels of a graph that this one replaces. `copy` gives the value that is equal to an old one.
+    pub fn inherit_labels(&mut self, old: &Self, copy: impl Fn(Value) -> Option<Value>) {
+        self.labels =
+            old.labels.iter().filter_map(|label| label.clone().moved(self, copy(label.value)?)).collect();
+    }
+
+    /// The source model's tensors, as far as they were labelled and are still computed.
+    pub fn labels(&self) -> &[Label] {
+        &self.labels
     }
 
     /// Adds the next input.
@@ -250,7 +269,11 @@ impl Graph {
             kept += u32::from(needed);
             needed
         });
-        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|value| *value = renamed[value.index()]);
+        self.labels.retain(|label| uses[label.value.index()] > 0);
+        let labelled = self.labels.iter_mut().map(|label| &mut label.value);
+        for value in self.inputs.iter_mut().chain(&mut self.outputs).chain(labelled) {
+            *value = renamed[value.index()];
+        }
         self
     }
 

@@ -25,6 +25,7 @@ mod datum;
 mod error;
 mod graph;
 mod infer;
+mod label;
 mod op;
 pub mod rewrite;
 mod source;
@@ -34,6 +35,7 @@ pub use constant::{Constant, Key, Recipe, WeightSource};
 pub use datum::{Datum, Sequence, Strings};
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, Origin, Value};
+pub use label::Label;
 pub use op::*;
 pub use source::{
     Carry, Dim, Form, HostCall, HostFunction, Segment, SourceId, SourceModel, SourceNode, Stage, StageInput,

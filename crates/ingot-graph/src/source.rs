@@ -18,6 +18,9 @@ pub trait SourceModel: Send + Sync {
     /// Where every run starts. It takes [`Self::inputs`], in order.
     fn entry(&self) -> Arc<dyn Stage>;
 
+    /// The same, for segments whose graphs have [labels](Graph::labels).
+    fn labelled_entry(&self) -> Arc<dyn Stage>;
+
     /// The user's name for a node.
     fn node(&self, id: SourceId) -> SourceNode;
 }

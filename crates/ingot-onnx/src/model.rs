@@ -104,7 +104,11 @@ impl SourceModel for Model {
     }
 
     fn entry(&self) -> Arc<dyn Stage> {
-        Arc::new(Checkpoint::entry(self.plan.clone()))
+        Arc::new(Checkpoint::entry(self.plan.clone(), false))
+    }
+
+    fn labelled_entry(&self) -> Arc<dyn Stage> {
+        Arc::new(Checkpoint::entry(self.plan.clone(), true))
     }
 
     fn node(&self, id: SourceId) -> SourceNode {

@@ -33,6 +33,7 @@ pub(crate) fn widen(old: Graph) -> Result<Graph> {
     });
     let outputs: Vec<_> = outputs.collect::<Result<_>>()?;
     new.graph.set_outputs(outputs);
+    new.graph.inherit_labels(&old, |value| Some(new.copies[value.index()]));
     Ok(new.graph)
 }
 

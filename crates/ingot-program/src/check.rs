@@ -124,6 +124,7 @@ mod tests {
                 may_overwrite: true,
                 origin: Default::default(),
                 multiply_adds: 0,
+                labelled: Vec::new(),
             });
         change(&mut buffers, &mut commands);
         check(&buffers, &commands, 256)

@@ -16,7 +16,7 @@ mod storage;
 
 pub use device::{Device, Executable, Footprint, Precision, Resident, RunError};
 pub use memo::{Blob, Memo};
-pub use observer::{Observer, Step, StepTensor};
+pub use observer::{Labelled, Observer, Step, StepTensor};
 use program::ProgramBuilder;
 pub use program::{BufferId, Command, Operand, Placement, Program, Region};
 pub use schedule::{Schedule, Target, matrix_shape, rows_of};

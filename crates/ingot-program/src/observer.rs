@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use ingot_graph::SourceId;
-use ingot_tensor::{DType, Layout, Tensor, TensorError, TensorType};
+use ingot_graph::{Label, SourceId};
+use ingot_tensor::{DType, Layout, Shape, Tensor, TensorError, TensorType};
 
 /// Watches a run, command by command, without changing it.
 pub trait Observer {
@@ -21,8 +21,21 @@ pub struct Step<'a> {
     pub sources: &'a [SourceId],
     /// Its multiply-adds, if it is a matrix product, convolution or attention.
     pub multiply_adds: u64,
+    /// The user's tensors that it completes, if the graph had labels.
+    pub labelled: &'a [Labelled],
     /// The bytes of the arena that hold values while it runs.
     pub live_bytes: usize,
+}
+
+/// A value in the buffer that a command writes, and the user's tensors that are views of it.
+#[derive(Clone, Debug)]
+pub struct Labelled {
+    /// Where its elements lie, in row-major order.
+    pub layout: Layout,
+    /// Its shape.
+    pub shape: Shape,
+    /// The tensors.
+    pub labels: Vec<Label>,
 }
 
 /// A tensor where a running program keeps it.

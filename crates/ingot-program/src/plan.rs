@@ -165,7 +165,15 @@ mod tests {
             let reads = back.iter().map(|back| values[values.len().saturating_sub(*back)].clone()).collect();
             values.push(write.clone());
             let (may_overwrite, origin) = (*may_overwrite, Default::default());
-            builder.push(Command { kernel: (), reads, write, may_overwrite, origin, multiply_adds: 0 });
+            builder.push(Command {
+                kernel: (),
+                reads,
+                write,
+                may_overwrite,
+                origin,
+                multiply_adds: 0,
+                labelled: Vec::new(),
+            });
         }
         builder.finish().unwrap()
     }

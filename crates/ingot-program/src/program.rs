@@ -3,7 +3,7 @@ use std::sync::OnceLock;
 use ingot_graph::{Error, Origin, Result};
 use ingot_tensor::{DType, Layout, TensorType};
 
-use crate::{check, plan};
+use crate::{Labelled, check, plan};
 
 /// Names a block of memory in a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +73,8 @@ pub struct Command<K> {
     pub origin: Origin,
     /// Its multiply-adds, for profiles.
     pub multiply_adds: u64,
+    /// The user's tensors that are whole in the buffer that it writes, if the graph had labels.
+    pub labelled: Vec<Labelled>,
 }
 
 /// Collects the buffers and commands of a [`Program`].
@@ -117,6 +119,11 @@ impl<K> ProgramBuilder<K> {
         let index = self.commands.len();
         self.commands.push(command);
         &mut self.commands[index]
+    }
+
+    /// The command that was appended last.
+    pub fn last_mut(&mut self) -> Option<&mut Command<K>> {
+        self.commands.last_mut()
     }
 
     /// Places the scratch buffers in one arena, and checks the result.

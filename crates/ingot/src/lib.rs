@@ -26,18 +26,20 @@ mod options;
 mod reference;
 mod run;
 mod session;
+mod watch;
 
 pub use compiler::Statistics;
 pub use device::{DeviceInfo, DeviceKind, devices};
 pub use feeds::{Feed, order, position};
 pub use ingot_cpu::InstructionSet;
 pub use ingot_graph::{Datum, Dim, Error, Form, Result, Sequence, SourceId, SourceNode, Strings, ValueInfo};
-pub use ingot_onnx::Summary;
+pub use ingot_onnx::{Outline, Reach, Summary, WeightPlace};
 pub use ingot_optimize::rewrite_names;
-pub use ingot_program::{Observer, Precision, Step, StepTensor};
+pub use ingot_program::{Labelled, Observer, Precision, Step, StepTensor};
 pub use ingot_tensor::{
     Bool, DType, Element, Shape, Tensor, TensorError, TensorType, TensorView, bf16, f16, with_element,
 };
 pub use model::Model;
 pub use options::Options;
 pub use session::{Plan, Session};
+pub use watch::{Sighting, Watcher};

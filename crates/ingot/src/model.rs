@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ingot_graph::{Result, SourceId, SourceModel, SourceNode, ValueInfo};
-use ingot_onnx::Summary;
+use ingot_onnx::{Outline, Summary, WeightPlace};
 use ingot_program::Memo;
 
 /// A model that has been read. Its weights stay in its files until a session needs them.
@@ -27,6 +27,32 @@ impl Model {
 
     fn new(source: ingot_onnx::Model) -> Self {
         Self { source, memo: Arc::default() }
+    }
+
+    /// The file that it was read from, unless it came as bytes or was cut from another model.
+    pub fn path(&self) -> Option<&Path> {
+        self.source.path()
+    }
+
+    /// Writes an ONNX file with all that the model holds, whole or not at all. `path` may be its own file.
+    pub fn save(&self, path: impl AsRef<Path>, weights: WeightPlace) -> Result<()> {
+        self.source.save(path.as_ref(), weights)
+    }
+
+    /// The contents of an ONNX file that holds the model with all of its weights. Those must be under 2 GiB.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.source.to_bytes()
+    }
+
+    /// How the nodes of its main graph are connected.
+    pub fn outline(&self) -> &Outline {
+        self.source.outline()
+    }
+
+    /// The part that computes `outputs` from `inputs`, and from those of the model's own inputs that it still needs,
+    /// which follow them. A value without an element type is declared as the model declares it.
+    pub fn cut(&self, inputs: &[ValueInfo], outputs: &[ValueInfo]) -> Result<Self> {
+        self.source.cut(inputs, outputs).map(Self::new)
     }
 
     /// The values that a run must be given.

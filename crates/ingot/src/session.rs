@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +11,7 @@ use crate::compiler::{Compiled, Compiler, Start};
 use crate::feeds::{self, Feed, Few};
 use crate::fork::{lock, without_fork};
 use crate::run::{Outputs, Run, Workspace};
+use crate::watch::{Watch, Watcher};
 use crate::{Model, Options, Statistics};
 
 /// A model that is ready to run on one device.
@@ -53,12 +55,21 @@ impl Session {
 
     /// Prepares a model. If its input shapes are fixed, it is compiled now.
     pub fn new(model: &Model, options: &Options) -> Result<Self> {
+        Self::starting_at(model.source.entry().into(), model, options)
+    }
+
+    /// Like [`Self::new`], for [`Self::run_watching`]. It makes the same programs, and takes longer to.
+    pub fn watchable(model: &Model, options: &Options) -> Result<Self> {
+        Self::starting_at(model.source.labelled_entry().into(), model, options)
+    }
+
+    fn starting_at(entry: Start, model: &Model, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(model, options)?;
         model.check_supported()?;
         let session = Self {
             model: model.clone(),
             compiler,
-            entry: model.source.entry().into(),
+            entry,
             max_memory: options.max_memory,
             workspaces: Mutex::default(),
         };
@@ -110,6 +121,20 @@ impl Session {
         observer: &mut dyn Observer,
     ) -> Result<Vec<Tensor>> {
         self.run_tensors(inputs.iter().copied().map(Feed::from).collect(), Some(observer))
+    }
+
+    /// Like [`Self::run`], showing `watcher` the tensors of the model's main graph that commands write. Those that a
+    /// fusion skips are never there to be shown. Only a [watchable](Self::watchable) session shows any.
+    pub fn run_watching(&self, inputs: &[TensorView<'_>], watcher: Watcher<'_>) -> Result<Vec<Tensor>> {
+        let failure = RefCell::new(None);
+        let (mut watch, mut check) =
+            (Watch { watcher, failure: &failure }, || failure.take().map_or(Ok(()), Err));
+        let outputs = self.run_with(
+            &mut inputs.iter().copied().map(Feed::from).collect(),
+            Some(&mut watch),
+            &mut check,
+        )?;
+        check().and_then(|()| self.tensors(outputs))
     }
 
     /// Like [`Self::run`], for inputs and outputs of any kind.
@@ -172,6 +197,10 @@ impl Session {
         mut inputs: Few<Feed<'_>>,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Vec<Tensor>> {
+        self.tensors(self.run_with(&mut inputs, observer, &mut || Ok(()))?)
+    }
+
+    fn tensors(&self, outputs: Outputs) -> Result<Vec<Tensor>> {
         let tensor = |(value, output): (Datum, &ValueInfo)| match value {
             Datum::Tensor(_) => value.into_tensor(),
             other => Err(Error::Unsupported(format!(
@@ -179,7 +208,7 @@ impl Session {
                 output.name
             ))),
         };
-        match self.run_with(&mut inputs, observer, &mut || Ok(()))? {
+        match outputs {
             Outputs::Tensors(tensors) => Ok(tensors),
             Outputs::Values(values) => values.into_iter().zip(self.outputs()).map(tensor).collect(),
         }

@@ -89,6 +89,7 @@ pub fn rewrite(old: &Graph, rules: &[Rule]) -> Result<Graph> {
     }
     let Rewriter { mut graph, ledger, .. } = rewriter;
     ledger.credit_heirs(&mut graph, &heirs);
+    graph.inherit_labels(old, |value| (uses[value.index()] > 0).then(|| copies[value.index()]));
     graph.set_outputs(old.outputs().iter().map(|output| copies[output.index()]));
     Ok(graph)
 }

@@ -19,6 +19,7 @@ pub use functions::{callee, graphs, signature};
 use ingot_graph::{Constant, Datum, Error, Result, SourceId, SourceNode, ValueInfo};
 use ingot_tensor::TensorType;
 pub use order::topological;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::ops::Operator;
@@ -43,6 +44,8 @@ pub struct Plan {
     slots: Vec<SlotInfo>,
     /// Every node, subgraphs included, by [`SourceId`].
     pub nodes: Vec<SourceNode>,
+    /// What the results of the main graph's nodes are called.
+    pub names: FxHashMap<Slot, Arc<str>>,
     /// With any of these, the steps are incomplete and must not be walked.
     pub gaps: Vec<Gap>,
     pub totals: Totals,

@@ -127,7 +127,9 @@ impl<'a> Resolver<'a> {
         let mut producers = FxHashMap::default();
         for (index, node) in nodes.iter().enumerate() {
             for name in node.output.iter().filter(|name| !name.is_empty()) {
-                producers.insert(self.define(name).map_err(within(index))?, index);
+                let slot = self.define(name).map_err(within(index))?;
+                producers.insert(slot, index);
+                self.plan.names.extend((self.depth == 1).then(|| (slot, name.as_str().into())));
             }
         }
         let (mut blocks, mut needs) = (Vec::new(), Vec::new());

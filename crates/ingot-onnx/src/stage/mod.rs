@@ -22,18 +22,20 @@ pub struct Checkpoint {
     /// The values that earlier lowering worked out.
     constants: Vec<(Slot, Known)>,
     deciding: Vec<usize>,
+    /// Whether graphs get labels.
+    labels: bool,
 }
 
 impl Checkpoint {
-    pub fn entry(plan: Arc<Plan>) -> Self {
+    pub fn entry(plan: Arc<Plan>, labels: bool) -> Self {
         let inputs = (0..plan.inputs.len() as u32).map(Slot).collect();
-        Self { plan, position: 0, inputs, constants: Vec::new(), deciding: Vec::new() }
+        Self { plan, position: 0, inputs, constants: Vec::new(), deciding: Vec::new(), labels }
     }
 }
 
 impl Stage for Checkpoint {
     fn key(&self) -> Key {
-        Key::of((self.position, &self.inputs, &self.constants, &self.deciding))
+        Key::of((self.position, &self.inputs, &self.constants, &self.deciding, self.labels))
     }
 
     fn deciding_inputs(&self) -> &[usize] {

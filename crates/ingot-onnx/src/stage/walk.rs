@@ -59,6 +59,7 @@ pub struct Walk<'a> {
     seen: FxHashMap<Key, Value>,
     /// Whether this walk is the only one that the model will see from here.
     is_static: bool,
+    labels: bool,
     /// The stage's input behind each of the graph's.
     inputs: Vec<usize>,
     outputs: Vec<Value>,
@@ -79,6 +80,7 @@ impl<'a> Walk<'a> {
             is_static: from.position == 0
                 && from.deciding.is_empty()
                 && from.plan.inputs.iter().all(|input| input.static_type().is_some()),
+            labels: from.labels,
             inputs: Vec::new(),
             outputs: Vec::new(),
             exported: FxHashMap::default(),
@@ -115,6 +117,7 @@ impl<'a> Walk<'a> {
             }
         }
         self.graph.set_origin(Default::default());
+        self.label();
         let mut results = Vec::new();
         for &slot in &plan.results {
             // The caller owns each output, so no two may share a tensor.
@@ -344,8 +347,23 @@ impl<'a> Walk<'a> {
         Ok(HostCall { function, arguments, source: self.plan.steps[self.position].source })
     }
 
+    /// Labels the values that nodes of the main graph have computed, in the file's order, if that was asked for.
+    fn label(&mut self) {
+        if !self.labels {
+            return;
+        }
+        let named = |(slot, bound): (&Slot, &Bound)| match bound {
+            Bound::Tensor(value) => Some((*slot, *value, self.plan.names.get(slot)?.clone())),
+            Bound::Outside(_) => None,
+        };
+        let mut named: Vec<_> = self.values.iter().filter_map(named).collect();
+        named.sort_unstable();
+        named.into_iter().for_each(|(_, value, name)| self.graph.label(value, name));
+    }
+
     /// Ends the segment. The next starts at the step at `position`, and is given the values in `needed`.
     fn pause(mut self, position: usize, needed: &[Slot], host: Option<HostCall>) -> Result<Segment> {
+        self.label();
         let is_carried =
             |&(slot, _): &(Slot, _)| self.plan.is_live(slot, position) && self.plan.constant(slot).is_none();
         let mut live: Vec<_> = std::mem::take(&mut self.values).into_iter().filter(is_carried).collect();
@@ -367,7 +385,14 @@ impl<'a> Walk<'a> {
             }
         }
         let deciding = (0..inputs.len()).filter(|&index| needed.contains(&inputs[index])).collect();
-        let next = Checkpoint { plan: self.plan.clone(), position, inputs, constants, deciding };
+        let next = Checkpoint {
+            plan: self.plan.clone(),
+            position,
+            inputs,
+            constants,
+            deciding,
+            labels: self.labels,
+        };
         Ok(self.finish(results, host, Some(next)))
     }
 

@@ -4,6 +4,7 @@
 //! the view; a copy is made where a kernel needs an order that the view does not have. A device takes the nodes
 //! that compute from [`Schedule::next_node`], emits commands for them, and defines their values.
 
+mod labels;
 mod movement;
 
 use std::hash::Hash;
@@ -43,6 +44,7 @@ pub struct Schedule<'g, K: Target> {
     sole_users: Vec<Option<Value>>,
     halved: Vec<bool>,
     joins: movement::Joins,
+    labels: labels::Labels,
     ahead: std::vec::IntoIter<Value>,
 }
 
@@ -71,6 +73,7 @@ impl<'g, K: Target> Schedule<'g, K> {
             sole_users,
             halved,
             joins: movement::Joins::new(graph, &uses),
+            labels: labels::Labels::new(graph),
             ahead: needed.into_iter(),
         };
         for (index, &input) in graph.inputs().iter().enumerate() {
@@ -82,7 +85,9 @@ impl<'g, K: Target> Schedule<'g, K> {
 
     /// The next node that needs a kernel of the device. Its operands are ready, and its result has elements.
     pub fn next_node(&mut self) -> Option<Value> {
-        while let Some(value) = self.ahead.next() {
+        loop {
+            self.labels.settle(self.graph, self.builder.last_mut());
+            let value = self.ahead.next()?;
             if !self.pending[value.index()] {
                 continue;
             }
@@ -100,7 +105,6 @@ impl<'g, K: Target> Schedule<'g, K> {
                 _ => return Some(value),
             }
         }
-        None
     }
 
     /// The program, and the constants that it reads.
@@ -132,6 +136,7 @@ impl<'g, K: Target> Schedule<'g, K> {
     /// Says where a value lies.
     pub fn define(&mut self, value: Value, view: Operand) {
         debug_assert_eq!(view.layout.shape, *self.graph.shape(value));
+        self.labels.define(value, &view);
         self.views[value.index()] = Some(view);
         self.pending[value.index()] = false;
     }
@@ -202,6 +207,14 @@ impl<'g, K: Target> Schedule<'g, K> {
     /// Appends a command, and returns it for further changes.
     pub fn push(&mut self, kernel: K, reads: Vec<Operand>, write: Operand) -> &mut Command<K> {
         let origin = self.origin.clone();
-        self.builder.push(Command { kernel, reads, write, may_overwrite: false, origin, multiply_adds: 0 })
+        self.builder.push(Command {
+            kernel,
+            reads,
+            write,
+            may_overwrite: false,
+            origin,
+            multiply_adds: 0,
+            labelled: Vec::new(),
+        })
     }
 }
