@@ -114,7 +114,7 @@ def test_a_wrong_input_shape(verb):
         (["--save-outputs", "out.txt"], "saved as .npz"),
         (["--save-outputs", "absent/out.npz"], "cannot write absent/out.npz"),
         (["-i", "absent.npy"], "cannot read absent.npy"),
-        (["-i", "."], "it is a folder"),
+        (["-i", "."], "the folder holds no data file"),
         (["-i", ""], "is not input data"),
         (["-i", DIGITS], "is not input data"),
         (["-i", "#ones"], "is not input data"),
@@ -172,11 +172,11 @@ def test_an_interrupted_run_leaves_no_file(scratch):
 
 def test_a_failed_run_leaves_files_as_they_were(scratch):
     (scratch / "out.npz").write_text("earlier")
-    (scratch / "broken.png").write_bytes(SEVEN.read_bytes()[:100])
-    message = refusal("run", DIGITS, "-i", SEVEN, "broken.png", "--save-outputs", "out.npz")
+    np.save("wrong.npy", np.zeros(3))
+    message = refusal("run", DIGITS, "-i", SEVEN, "wrong.npy", "--save-outputs", "out.npz")
     assert "sample 1" in message
-    assert "broken.png" in message
-    assert sorted(os.listdir()) == ["broken.png", "out.npz"]
+    assert "wrong.npy" in message
+    assert sorted(os.listdir()) == ["out.npz", "wrong.npy"]
     assert (scratch / "out.npz").read_text() == "earlier"
 
 

@@ -110,7 +110,7 @@ def test_imagenet_preparation(order):
     ("declared", "flags", "message"),
     [
         (("float32", [1, 3, 8, 9]), [], "is 30x20, but the model takes 9x8; add --resize-input"),
-        (("float32", [4, 3, 20, 30]), [], "is a batch of 4"),
+        (("float32", [3, "h", "w"]), ["--repeat", "2"], "has no batch axis"),
         (("float32", [1, 5, 20, 30]), [], "no axis of 1 or 3 channels"),
         (("float32", [1, 3, 10**6, 10**6]), ["--resize-input"], "cannot be made"),
         (("int8", [20, 30, 3]), [], "does not fit int8"),

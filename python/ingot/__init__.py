@@ -4,15 +4,19 @@
 >>> outputs = session.run(None, {"x": array})
 """
 
-from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, bench, run
+from ingot._data import DataLoader
+from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, bench, devices, inspect, run
 from ingot._result import Result
 
 __all__ = [
+    "DataLoader",
     "Error",
     "InferenceSession",
     "Result",
     "ValueInfo",
     "__version__",
     "bench",
+    "devices",
+    "inspect",
     "run",
 ]

@@ -1,12 +1,12 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, final
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, Unpack
 
-from ingot._keywords import Data, Keywords, Model, Path
+from ingot._keywords import Data, EngineKeywords, Keywords, Model, Path, Ranges, Shapes
 from ingot._result import Result
 
 __all__ = [
@@ -16,6 +16,9 @@ __all__ = [
     "__version__",
     "bench",
     "command_line",
+    "devices",
+    "generate",
+    "inspect",
     "run",
 ]
 __version__: str
@@ -66,8 +69,14 @@ def run(
     data: Data | None = None,
     *,
     top: int | None = None,
-    labels: Path | None = None,
+    labels: Path | Iterable[str] | None = None,
+    truth: Path | Iterable[int | str] | None = None,
     save_outputs: Path | None = None,
+    output: Path | None = None,
+    outfmt: str | None = None,
+    output_dirname: Path | None = None,
+    streams: int | None = None,
+    keep_outputs: bool | None = None,
     **keywords: Unpack[Keywords],
 ) -> Result: ...
 def bench(
@@ -86,4 +95,11 @@ def bench(
     max_regression: str | None = None,
     **keywords: Unpack[Keywords],
 ) -> Result: ...
+def inspect(
+    file: Model, *, shape: Shapes | None = None, graph: bool = False, **keywords: Unpack[EngineKeywords]
+) -> Result: ...
+def devices() -> Result: ...
+def generate(
+    inputs: Sequence[tuple[str, str, Sequence[int]]], *, seed: int = 1, val_range: Ranges | None = None
+) -> dict[str, NDArray[Any]]: ...
 def command_line(arguments: Sequence[str]) -> int: ...

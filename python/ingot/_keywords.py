@@ -32,7 +32,7 @@ class DataKeywords(TypedDict, total=False):
     pure_data_type: Literal["zero", "random"]
     batch: int
     repeat: int
-    input_transform: str
+    input_transform: str | Mapping[str, str]
     save_inputs: Path
     resize_input: Literal["stretch", "crop", "letterbox"]
     mean: float | Sequence[float]

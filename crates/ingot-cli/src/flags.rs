@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use ingot::{DeviceKind, Error, InstructionSet, Options, Precision, Result};
-use ingot_tools::data::{DataOptions, ImageOptions, Resize};
+use ingot_tools::data::{DataOptions, Fill, ImageOptions, Resize};
 
 #[derive(Args)]
 pub(crate) struct ModelFile {
@@ -65,18 +65,45 @@ impl EngineFlags {
 pub(crate) struct ShapeFlag {
     /// Sizes of open axes: name:1,3,224,224 or batch=8 [default: those of the data, else 1]
     #[arg(long = "shape", value_name = "SHAPE", num_args = 1.., aliases = ["input-shapes", "dymShape", "dymDims"])]
-    pub(crate) shapes: Vec<String>,
+    shapes: Vec<String>,
+    /// The size of every input's first axis, where that is open
+    #[arg(long = "dymBatch", value_name = "N")]
+    first_axis: Option<usize>,
+    /// The height and width of every picture input, where those are open
+    #[arg(long = "dymHW", value_name = "H,W")]
+    picture_size: Option<String>,
+}
+
+impl ShapeFlag {
+    pub(crate) fn texts(&self) -> Vec<String> {
+        let batch = self.first_axis.map(|size| format!("dymBatch={size}"));
+        let size = self.picture_size.as_ref().map(|sizes| format!("dymHW={sizes}"));
+        self.shapes.iter().cloned().chain(batch).chain(size).collect()
+    }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Input data")]
 pub(crate) struct DataFlags {
-    /// One sample: `[name:]SOURCE`, joined by commas for several inputs. SOURCE is a .npy, .npz, .png, .jpg or
-    /// .bmp file, #zeros, or #rand(low,high) [default: generated data]
+    /// `[name:]SOURCE`, joined by commas for several inputs, or @FILE with one on each line. SOURCE is a .npy, .npz,
+    /// .bin, .pb, .safetensors or Polygraphy .json file, a picture, a folder of these, #zeros, or #rand(low,high)
+    /// [default: generated data]
     #[arg(short, long, value_name = "SPEC", num_args = 1.., short_alias = 'd', aliases = ["data", "load-inputs"])]
     input: Vec<String>,
     #[command(flatten)]
     shape: ShapeFlag,
+    /// Gather samples into batches of N, where the model leaves that open
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// Tile each file's sample N times along the batch
+    #[arg(long, value_name = "N")]
+    repeat: Option<usize>,
+    /// Compute on what is read, as numpy would: `[name:]EXPR`, such as '(data - 127.5) / 128'
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    input_transform: Vec<String>,
+    /// What to generate: zero or random [default: random]
+    #[arg(long = "pure_data_type", value_name = "KIND", alias = "pure-data-type")]
+    fill: Option<Fill>,
     /// Seed of generated data [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
@@ -96,9 +123,9 @@ pub(crate) struct DataFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Pictures")]
 struct PictureFlags {
-    /// Bring pictures to the model's size; stretch, unless another way is named
+    /// Bring pictures to the model's size: stretch (if no way is named), crop or letterbox
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "stretch")]
-    resize_input: Option<ResizeFlag>,
+    resize_input: Option<Resize>,
     /// Subtract this from pixels of 0 to 255: one value, or one a channel joined by commas
     #[arg(long, value_name = "VALUE", num_args = 1..=3, value_delimiter = ',', allow_negative_numbers = true)]
     mean: Vec<f64>,
@@ -113,13 +140,6 @@ struct PictureFlags {
     bgr: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum ResizeFlag {
-    Stretch,
-    Crop,
-    Letterbox,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Preprocess {
     Imagenet,
@@ -129,7 +149,11 @@ impl DataFlags {
     pub(crate) fn options(&self) -> DataOptions {
         DataOptions {
             inputs: self.input.clone(),
-            shapes: self.shape.shapes.clone(),
+            shapes: self.shape.texts(),
+            batch: self.batch,
+            repeat: self.repeat,
+            transforms: self.input_transform.clone(),
+            fill: self.fill,
             ranges: self.val_range.clone(),
             seed: self.seed,
             iterations: self.iterations,
@@ -143,11 +167,7 @@ impl DataFlags {
 impl PictureFlags {
     fn options(&self) -> ImageOptions {
         ImageOptions {
-            resize: self.resize_input.map(|resize| match resize {
-                ResizeFlag::Stretch => Resize::Stretch,
-                ResizeFlag::Crop => Resize::Crop,
-                ResizeFlag::Letterbox => Resize::Letterbox,
-            }),
+            resize: self.resize_input,
             mean: self.mean.clone(),
             std: self.std.clone(),
             imagenet: self.preprocess == Some(Preprocess::Imagenet),

@@ -56,10 +56,15 @@ trait Job {
         true
     }
 
-    /// What to print, and the exit status.
-    fn output(&self, json: bool) -> Result<(String, u8)> {
+    /// What went wrong with a part of the work, if the rest was done.
+    fn fault(_report: &Self::Report) -> Option<Error> {
+        None
+    }
+
+    /// What to print, and then the exit status or a fault.
+    fn output(&self, json: bool) -> Result<(String, Result<u8>)> {
         let report = self.work()?;
-        let status = if Self::passed(&report) { 0 } else { FAILED };
+        let status = Self::fault(&report).map_or(Ok(if Self::passed(&report) { 0 } else { FAILED }), Err);
         if json {
             let text =
                 serde_json::to_string_pretty(&report).map_err(|error| Error::Internal(error.to_string()))?;
@@ -88,7 +93,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Verb::Devices(job) => job.output(json),
     });
     let output = output.unwrap_or_else(|_| Err(Error::Internal("the panic above".into())));
-    match output.and_then(|(text, status)| print(&text).map(|()| status)) {
+    match output.and_then(|(text, status)| print(&text).and(status)) {
         Ok(status) => status,
         Err(error) => {
             let lines: Vec<_> = error.to_string().lines().map(text::printable).collect();

@@ -1,7 +1,7 @@
 //! Text for people: pages, tables, numbers and progress.
 
 use comfy_table::{CellAlignment, Table, presets};
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Text that is being put together. Names come from files, so all that goes in is made [`printable`].
 #[derive(Default)]
@@ -11,6 +11,10 @@ impl Page {
     pub(crate) fn line(&mut self, text: &str) {
         self.0 += printable(text).trim_end();
         self.0.push('\n');
+    }
+
+    pub(crate) fn append(&mut self, other: &Self) {
+        self.0 += &other.0;
     }
 
     /// Starts a part of the page.
@@ -87,7 +91,10 @@ pub(crate) fn tensor_type(dtype: &str, shape: &[usize]) -> String {
 
 /// A bar, or a spinner if the number of steps is open. It shows only on a terminal, and leaves nothing behind.
 pub(crate) fn progress(steps: Option<usize>) -> ProgressBar {
-    let bar = steps.map_or_else(ProgressBar::new_spinner, |steps| ProgressBar::new(steps as u64));
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")
+        .unwrap_or(ProgressStyle::default_bar());
+    let bar =
+        steps.map_or_else(ProgressBar::new_spinner, |steps| ProgressBar::new(steps as u64).with_style(style));
     bar.with_finish(ProgressFinish::AndClear)
 }
 

@@ -24,6 +24,7 @@ mod proto {
 
 pub use edit::{Outline, Reach};
 pub use model::Model;
+pub use read::decode_tensor;
 pub use summary::Summary;
 pub use write::WeightPlace;
 

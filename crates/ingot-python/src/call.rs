@@ -1,5 +1,6 @@
 //! What every verb's function does: reads keywords, works without the GIL, and returns a result object.
 
+use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ingot::{Model, Options, Precision};
@@ -48,6 +49,22 @@ impl<'py> Call<'py> {
         value.extract::<Option<T>>().map_err(|cause| error(format!("{name}={value:?}: {}", cause.into())))
     }
 
+    /// A keyword that is written as its flag is.
+    pub(crate) fn parse<T: FromStr<Err = ingot::Error>>(&self, name: &str) -> PyResult<Option<T>> {
+        self.take::<String>(name)?.map(|text| text.parse()).transpose().map_err(error)
+    }
+
+    /// Adds keywords that stand for an argument. One that was given as well is an error.
+    pub(crate) fn extend(&self, keywords: &Bound<'py, PyDict>) -> PyResult<()> {
+        for (name, value) in keywords.iter().filter(|(_, value)| !value.is_none()) {
+            if self.keywords.contains(&name)? {
+                return Err(error(format!("{name} is given both as a keyword and by the data")));
+            }
+            self.keywords.set_item(name, value)?;
+        }
+        Ok(())
+    }
+
     /// A keyword as the texts of a flag that takes `[name:]value`: from one value, a list of texts, or a dict in
     /// which the key "" is the default. A list of numbers is one value.
     pub(crate) fn texts(&self, name: &str) -> PyResult<Vec<String>> {
@@ -64,20 +81,22 @@ impl<'py> Call<'py> {
     /// The keywords that `InferenceSession` has too.
     pub(crate) fn engine(&self) -> PyResult<Options> {
         let default = Options::default();
-        let text =
-            |name| self.take::<Bound<'py, PyAny>>(name).map(|value| value.map(|value| value.to_string()));
-        let size = |text: String| ingot_tools::parse_size(&text);
+        let size = |size: Bound<'py, PyAny>| ingot_tools::parse_size(&size.to_string());
         Ok(Options {
-            device: text("device")?.map_or(Ok(default.device), |name| name.parse()).map_err(error)?,
+            device: self.parse("device")?.unwrap_or(default.device),
             threads: self.take("threads")?,
             precision: self
                 .take("precision")?
                 .map_or(Ok(default.precision), Precision::from_bits)
                 .map_err(error)?,
-            instruction_set: text("instruction_set")?.map(|name| name.parse()).transpose().map_err(error)?,
+            instruction_set: self
+                .take::<String>("instruction_set")?
+                .map(|name| name.parse())
+                .transpose()
+                .map_err(error)?,
             optimize: self.take("optimize")?.unwrap_or(default.optimize),
             disabled_rewrites: self.take("disabled_rewrites")?.unwrap_or_default(),
-            max_memory: text("max_memory")?.map(size).transpose().map_err(error)?,
+            max_memory: self.take("max_memory")?.map(size).transpose().map_err(error)?,
         })
     }
 

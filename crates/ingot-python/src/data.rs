@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ingot_tools::data::{DataOptions, Feed, Feeds, ImageOptions};
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyMapping, PyTuple};
+use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 
 use crate::array::Input;
 use crate::call::{Call, Raised};
@@ -15,7 +15,11 @@ impl<'py> Call<'py> {
     /// The keywords that describe input data, and `data` itself: what `--input` takes or a list of that, one feed,
     /// or any iterable of feeds. A feed is a dict of arrays, a list of them in the model's order, or one array.
     pub(crate) fn data(&self, data: Option<&Bound<'py, PyAny>>) -> PyResult<DataOptions> {
-        let (inputs, feeds) = match data {
+        // An `ingot.DataLoader` that has no inputs of its own stands for keywords.
+        let standing_for =
+            data.and_then(|data| data.call_method0("_keywords").ok()?.cast_into::<PyDict>().ok());
+        standing_for.iter().try_for_each(|keywords| self.extend(keywords))?;
+        let (inputs, feeds) = match data.filter(|_| standing_for.is_none()) {
             None => (Vec::new(), None),
             Some(data) => match specs(data) {
                 Some(specs) => (specs, None),
@@ -29,6 +33,10 @@ impl<'py> Call<'py> {
             ranges: self.texts("val_range")?,
             seed: self.take("seed")?,
             iterations: self.take("iterations")?,
+            fill: self.parse("pure_data_type")?,
+            batch: self.take("batch")?,
+            repeat: self.take("repeat")?,
+            transforms: self.texts("input_transform")?,
             images: self.images()?,
             save: self.take("save_inputs")?,
         })
@@ -45,7 +53,7 @@ impl<'py> Call<'py> {
             Some(other) => return Err(error(format!("there is no preprocess {other:?}; use \"imagenet\""))),
         };
         Ok(ImageOptions {
-            resize: self.take::<String>("resize_input")?.map(|how| how.parse()).transpose().map_err(error)?,
+            resize: self.parse("resize_input")?,
             mean: numbers("mean")?,
             std: numbers("std")?,
             imagenet,

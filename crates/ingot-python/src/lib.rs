@@ -5,6 +5,8 @@ mod bench;
 mod call;
 mod data;
 mod error;
+mod generate;
+mod inspect;
 mod run;
 mod session;
 mod value;
@@ -22,6 +24,10 @@ mod _ingot {
     use crate::bench::bench;
     #[pymodule_export]
     use crate::error::Error;
+    #[pymodule_export]
+    use crate::generate::generate;
+    #[pymodule_export]
+    use crate::inspect::{devices, inspect};
     #[pymodule_export]
     use crate::run::run;
     #[pymodule_export]

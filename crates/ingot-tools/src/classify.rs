@@ -1,6 +1,6 @@
 //! The best classes of a classifier's output, and their names.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ingot::{Error, Result};
 use ingot_tensor::TensorView;
@@ -12,13 +12,22 @@ use crate::file::read_lines;
 #[derive(Clone, Debug)]
 pub struct Labels {
     names: Vec<String>,
-    path: PathBuf,
+    source: String,
 }
 
 impl Labels {
     /// Reads a text file with one name a line.
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self { names: read_lines(path)?, path: path.into() })
+        Ok(Self { names: read_lines(path)?, source: path.display().to_string() })
+    }
+
+    /// Takes the names in the order of the classes.
+    pub fn new(names: Vec<String>) -> Self {
+        Self { names, source: "the list".into() }
+    }
+
+    pub(crate) fn names(&self) -> &[String] {
+        &self.names
     }
 
     /// One name for each class. TensorFlow's lists start with a background class that other models lack.
@@ -30,7 +39,7 @@ impl Labels {
             }
             all => Err(Error::Argument(format!(
                 "{} has {} labels, but the model has {classes} classes; give one label a line for each",
-                self.path.display(),
+                self.source,
                 all.len(),
             ))),
         }
@@ -60,10 +69,17 @@ pub fn top_classes(scores: TensorView<'_>, count: usize, labels: Option<&Labels>
     let scores: Vec<f64> = scores.to_f64().collect();
     let best = |row: &[f64]| {
         let mut order: Vec<usize> = (0..classes).collect();
-        order.sort_by(|&a, &b| row[b].partial_cmp(&row[a]).unwrap_or(row[b].is_nan().cmp(&row[a].is_nan())));
+        let ranking = |&a: &usize, &b: &usize| {
+            row[b].partial_cmp(&row[a]).unwrap_or(row[b].is_nan().cmp(&row[a].is_nan())).then(a.cmp(&b))
+        };
+        if count < classes {
+            order.select_nth_unstable_by(count, ranking);
+            order.truncate(count);
+        }
+        order.sort_unstable_by(ranking);
         let class =
             |index: usize| Class { index, label: names.map(|names| names[index].clone()), score: row[index] };
-        order.into_iter().take(count).map(class).collect()
+        order.into_iter().map(class).collect()
     };
     Ok(scores.chunks(classes.max(1)).map(best).collect())
 }

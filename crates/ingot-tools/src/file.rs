@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io::{self, BufWriter, Seek};
 use std::path::Path;
 
 use ingot::{Error, Result};
@@ -37,11 +37,25 @@ pub(crate) fn draft(path: &Path) -> io::Result<File> {
 
 /// Makes a draft's content appear at `path`, all at once.
 pub(crate) fn publish(mut draft: File, path: &Path) -> io::Result<()> {
-    // Created by `File`, so that it has the usual permissions and not a temporary file's.
-    let mut copy = tempfile::Builder::new().make_in(parent(path), |name| File::create_new(name))?;
     draft.rewind()?;
-    io::copy(&mut draft, copy.as_file_mut())?;
-    copy.persist(path)?;
+    replace(path, |file| io::copy(&mut draft, file).map(drop))
+}
+
+/// Writes a file that appears only when it is complete.
+pub(crate) fn write_whole(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result<()> {
+    replace(path, write).map_err(|error| cannot_write(path, error))
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    // Created by `File`, so that it has the usual permissions and not a temporary file's.
+    let file = tempfile::Builder::new().make_in(parent(path), |name| File::create_new(name))?;
+    let mut writer = BufWriter::new(file.as_file());
+    write(&mut writer)?;
+    writer.into_inner()?;
+    file.persist(path)?;
     Ok(())
 }
 

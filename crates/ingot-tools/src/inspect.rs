@@ -1,12 +1,25 @@
 //! What a model is made of, and what a run of it costs.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use ingot::{DType, Dim, Error, Form, Model, Options, Result, Session, TensorType, ValueInfo};
 use serde::{Serialize, Serializer};
 
-use crate::data::{Shapes, about, blame_assumed_sizes, element_type};
+use crate::data::{
+    Description, Shapes, about, blame_assumed_sizes, describe, element_type, is_data, no_effect,
+};
 use crate::profile::Node;
+
+/// The result of [`inspect_file`].
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Subject {
+    /// The file is a model.
+    Model(Box<Inspection>),
+    /// It is data, or a folder of that.
+    Data(Description),
+}
 
 /// The result of [`inspect`].
 #[derive(Clone, Debug, Serialize)]
@@ -69,6 +82,17 @@ pub struct RunPlan {
     pub peak_bytes: usize,
     /// The core graph after rewriting, as text, if it was asked for.
     pub graph: Option<String>,
+}
+
+/// Describes a data file, a folder of them, or else a model as [`inspect`] does.
+pub fn inspect_file(path: &Path, options: &Options, shapes: &[String], graph: bool) -> Result<Subject> {
+    // Models are named `.pb` and `.bin` too.
+    match Model::open(path) {
+        Ok(model) => Ok(Subject::Model(inspect(&model, options, shapes, graph)?.into())),
+        Err(error) if !is_data(path) => Err(error),
+        Err(_) if graph || !shapes.is_empty() => Err(no_effect("--shape or --graph", "the file is data")),
+        Err(_) => describe(path).map(Subject::Data),
+    }
 }
 
 /// Describes a model, and plans a run on `shapes`, which are written as for `--shape`.

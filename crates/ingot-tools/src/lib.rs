@@ -4,10 +4,12 @@
 
 #![forbid(unsafe_code)]
 
+mod ahead;
 pub mod bench;
 pub mod classify;
 pub mod compare;
 pub mod data;
+pub mod devices;
 pub mod engine;
 mod file;
 pub mod inspect;

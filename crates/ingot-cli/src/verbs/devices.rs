@@ -1,8 +1,8 @@
 use std::iter::once;
 
 use clap::Args;
-use ingot::{DeviceInfo, Result};
-use serde::Serialize;
+use ingot::Result;
+use ingot_tools::devices::{Device, DeviceReport, devices};
 
 use crate::Job;
 use crate::text::Page;
@@ -12,34 +12,17 @@ use crate::text::Page;
 #[command(after_help = "Example:\n  ingot devices --json")]
 pub(crate) struct Devices {}
 
-#[derive(Serialize)]
-pub(crate) struct Report {
-    devices: Vec<Device>,
-}
-
-#[derive(Serialize)]
-struct Device {
-    name: &'static str,
-    threads: usize,
-    instruction_sets: Vec<String>,
-}
-
 impl Job for Devices {
-    type Report = Report;
+    type Report = DeviceReport;
 
-    fn work(&self) -> Result<Report> {
-        let describe = |device: DeviceInfo| Device {
-            name: device.kind.name(),
-            threads: device.threads,
-            instruction_sets: device.instruction_sets.iter().map(ToString::to_string).collect(),
-        };
-        Ok(Report { devices: ingot::devices().into_iter().map(describe).collect() })
+    fn work(&self) -> Result<DeviceReport> {
+        Ok(devices())
     }
 
-    fn show(&self, report: &Report, page: &mut Page) {
+    fn show(&self, report: &DeviceReport, page: &mut Page) {
         let header = ["device", "threads", "instruction sets, the default first"].map(String::from);
         let row = |device: &Device| {
-            [device.name.into(), device.threads.to_string(), device.instruction_sets.join(", ")]
+            [device.name.clone(), device.threads.to_string(), device.instruction_sets.join(", ")]
         };
         page.table("<><", once(header).chain(report.devices.iter().map(row)));
     }

@@ -1,10 +1,12 @@
 use std::cmp::Reverse;
 
 use clap::Args;
-use ingot::{Model, Result};
-use ingot_tools::inspect::{Declared, Inspection, RunPlan, inspect};
+use ingot::Result;
+use ingot_tools::data::Description;
+use ingot_tools::inspect::{Declared, Inspection, RunPlan, Subject, inspect_file};
 
 use super::assumed_note;
+use super::run::show_tensor;
 use crate::Job;
 use crate::flags::{EngineFlags, ModelFile, ShapeFlag};
 use crate::text::{Page, bytes, count};
@@ -12,12 +14,13 @@ use crate::text::{Page, bytes, count};
 /// A metadata value is cut after this many characters; JSON has it whole.
 const SHOWN_CHARACTERS: usize = 80;
 
-/// Show a model's inputs, outputs, operators and costs, and what Ingot cannot run
+/// Show a model's inputs, outputs, operators and costs, and what Ingot cannot run; or the arrays of a data file
 #[derive(Args)]
-#[command(override_usage = "ingot inspect <MODEL> [OPTIONS]")]
+#[command(override_usage = "ingot inspect <FILE> [OPTIONS]")]
 #[command(after_help = "Examples:
   ingot inspect model.onnx
-  ingot inspect model.onnx --shape image:8,3,224,224 --graph")]
+  ingot inspect model.onnx --shape image:8,3,224,224 --graph
+  ingot inspect outputs.json")]
 pub(crate) struct Inspect {
     #[command(flatten)]
     model: ModelFile,
@@ -31,33 +34,56 @@ pub(crate) struct Inspect {
 }
 
 impl Job for Inspect {
-    type Report = Inspection;
+    type Report = Subject;
 
-    fn work(&self) -> Result<Inspection> {
-        inspect(&Model::open(self.model.path()?)?, &self.engine.options()?, &self.shape.shapes, self.graph)
+    fn work(&self) -> Result<Subject> {
+        inspect_file(self.model.path()?, &self.engine.options()?, &self.shape.texts(), self.graph)
     }
 
-    fn show(&self, report: &Inspection, page: &mut Page) {
-        show_file(report, page);
-        for (heading, values) in [("Inputs", &report.inputs), ("Outputs", &report.outputs)] {
-            page.heading(heading);
-            page.table("<<", values.iter().map(|Declared(value)| [value.name.clone(), value.to_string()]));
+    fn show(&self, report: &Subject, page: &mut Page) {
+        match report {
+            Subject::Model(model) => show_model(model, page),
+            Subject::Data(data) => show_data(data, page),
         }
+    }
+}
 
-        page.heading(&format!("Operators ({} nodes)", report.operators.values().sum::<usize>()));
-        let mut operators: Vec<_> = report.operators.iter().collect();
-        operators.sort_by_key(|&(_, nodes)| Reverse(nodes));
-        page.table("<>", operators.into_iter().map(|(name, nodes)| [name.clone(), nodes.to_string()]));
-
-        if let Some(plan) = &report.plan {
-            show_plan(plan, page);
-        } else if let Some(refusal) = &report.refusal {
-            page.heading("Unsupported: Ingot cannot run this model");
-            refusal.lines().for_each(|line| page.line(&format!("  {line}")));
-        } else if let Some(reason) = &report.no_plan {
-            page.heading("The cost of a run is not known");
-            reason.lines().for_each(|line| page.line(&format!("  {line}")));
+fn show_data(data: &Description, page: &mut Page) {
+    page.heading(&match data.format {
+        "folder" => format!("A folder of {} data files", data.files),
+        format => format!("Data: {format}"),
+    });
+    for series in data.iterations.chunk_by(|a, b| (&a.file, &a.runner) == (&b.file, &b.runner)) {
+        for (number, iteration) in series.iter().enumerate() {
+            let runner =
+                iteration.runner.as_ref().map(|runner| format!(", runner {runner}")).unwrap_or_default();
+            let number = if series.len() > 1 { format!(", iteration {number}") } else { String::new() };
+            page.heading(&format!("{}{runner}{number}", iteration.file));
+            iteration.tensors.iter().for_each(|tensor| show_tensor(tensor, page));
         }
+    }
+}
+
+fn show_model(report: &Inspection, page: &mut Page) {
+    show_file(report, page);
+    for (heading, values) in [("Inputs", &report.inputs), ("Outputs", &report.outputs)] {
+        page.heading(heading);
+        page.table("<<", values.iter().map(|Declared(value)| [value.name.clone(), value.to_string()]));
+    }
+
+    page.heading(&format!("Operators ({} nodes)", report.operators.values().sum::<usize>()));
+    let mut operators: Vec<_> = report.operators.iter().collect();
+    operators.sort_by_key(|&(_, nodes)| Reverse(nodes));
+    page.table("<>", operators.into_iter().map(|(name, nodes)| [name.clone(), nodes.to_string()]));
+
+    if let Some(plan) = &report.plan {
+        show_plan(plan, page);
+    } else if let Some(refusal) = &report.refusal {
+        page.heading("Unsupported: Ingot cannot run this model");
+        refusal.lines().for_each(|line| page.line(&format!("  {line}")));
+    } else if let Some(reason) = &report.no_plan {
+        page.heading("The cost of a run is not known");
+        reason.lines().for_each(|line| page.line(&format!("  {line}")));
     }
 }
 

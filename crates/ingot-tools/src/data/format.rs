@@ -20,8 +20,8 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// The extensions, for messages.
-    pub(super) const ALL: &str = ".npy, .npz, .bin, .pb, .safetensors, .json, .png, .jpg or .bmp";
+    /// The extensions of arrays, for messages.
+    pub(super) const ALL: &str = ".npy, .npz, .bin, .pb, .safetensors or .json";
 
     pub(crate) fn of(path: &Path) -> Option<Self> {
         Some(match &*extension(path) {
@@ -31,9 +31,23 @@ impl Format {
             "pb" => Self::Proto,
             "safetensors" => Self::Safetensors,
             "json" => Self::Json,
-            "png" | "jpg" | "jpeg" | "bmp" => Self::Picture,
+            "png" | "jpg" | "jpeg" | "jfif" | "bmp" | "webp" | "ppm" | "pgm" => Self::Picture,
+            // These cannot be decoded, and are named as failures so that a folder does not lose them unseen.
+            "gif" | "tif" | "tiff" | "heic" | "avif" => Self::Picture,
             _ => return None,
         })
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Npy => "numpy array",
+            Self::Npz => "numpy archive",
+            Self::Raw => "raw bytes",
+            Self::Proto => "ONNX tensor",
+            Self::Safetensors => "safetensors",
+            Self::Json => "Polygraphy JSON",
+            Self::Picture => "picture",
+        }
     }
 
     /// Whether it holds several arrays, each with a name.

@@ -6,11 +6,12 @@ use std::str::FromStr;
 use fast_image_resize::images::{TypedCroppedImageMut, TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8x3, U16x3};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Limits};
+use image::DynamicImage;
 use ingot::{Dim, Error, Result, ValueInfo};
-use ingot_tensor::{DType, Element, Shape, Tensor, TensorType, with_element};
+use ingot_tensor::{DType, Shape, Tensor, TensorType, with_element};
 
-use crate::file::cannot_read;
+use super::convert::store;
+use super::decode::decode;
 
 const IMAGENET_SIZE: usize = 224;
 const IMAGENET_CROP: f64 = 224.0 / 256.0;
@@ -96,16 +97,20 @@ impl ImageOptions {
     }
 }
 
-/// Reads a picture, and lays it out as `input` expects.
+/// Reads a picture, and lays it out as `input` expects. One that is to be `stacked` needs a batch axis.
 pub(super) fn read_image(
     path: &Path,
     input: &ValueInfo,
     dtype: DType,
     options: &ImageOptions,
+    stacked: bool,
 ) -> Result<Tensor> {
     let frame = Frame::of(input)?;
+    if stacked && frame.rank < if frame.channels == 1 && frame.channels_first { 3 } else { 4 } {
+        return Err(Error::Argument(format!("{input} has no batch axis for --batch or --repeat")));
+    }
     let normalisation = options.normalisation(frame.channels)?;
-    let picture = decode(path).map_err(|error| cannot_read(path, error))?;
+    let picture = decode(path)?;
     let own = [picture.height() as usize, picture.width() as usize];
     let usual = if options.imagenet { [IMAGENET_SIZE; 2] } else { own };
     let size = [0, 1].map(|axis| frame.size[axis].unwrap_or(usual[axis]));
@@ -127,45 +132,56 @@ pub(super) fn read_image(
         }
     };
 
-    let pixels = fit.pixels(picture)?;
-    let value = |index: usize| {
-        let (pixel, channel) = match frame.channels_first {
-            true => (index % pixels.len(), index / pixels.len()),
-            false => (index / frame.channels, index % frame.channels),
-        };
-        let rgb = pixels[pixel].map(f64::from);
-        let level = if frame.channels == 1 { luma(rgb) } else { rgb[options.colour(channel)] };
-        (level - normalisation[channel].0) / normalisation[channel].1
-    };
     let mut tensor = Tensor::zeros(TensorType::new(dtype, frame.shape(size)))?;
-    with_element!(dtype, T => store::<T>(tensor.as_mut_slice()?, value))?;
+    let pixels = fit.pixels(picture)?;
+    for (channel, (mean, deviation)) in normalisation.into_iter().enumerate() {
+        let colour = (frame.channels > 1).then(|| options.colour(channel));
+        let (start, step) =
+            if frame.channels_first { (channel * height * width, 1) } else { (channel, frame.channels) };
+        let values = pixels.levels(colour).into_iter().map(|level| (level - mean) / deviation);
+        with_element!(dtype, T => store::<T>(tensor.as_mut_slice()?[start..].iter_mut().step_by(step), values))
+            .map_err(|value| {
+                Error::Argument(format!("the pixel value {value} does not fit {dtype}; set --mean and --std"))
+            })?;
+    }
     Ok(tensor)
 }
 
-fn decode(path: &Path) -> ImageResult<DynamicImage> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-    Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(picture)
+/// The axes of an input's height and width, if it takes pictures.
+pub(super) fn picture_axes(input: &ValueInfo) -> Option<[usize; 2]> {
+    let frame = Frame::of(input).ok().filter(|frame| frame.rank == 4);
+    // Any other input of four axes is taken to have its channels first, as most do.
+    let first = if frame.is_some_and(|frame| !frame.channels_first) { 1 } else { 2 };
+    input.shape.as_ref().filter(|dims| dims.len() == 4).map(|_| [first, first + 1])
+}
+
+/// Red, green and blue, row by row.
+enum Pixels {
+    Narrow(TypedImage<'static, U8x3>),
+    Wide(TypedImage<'static, U16x3>),
+}
+
+impl Pixels {
+    /// One colour of each pixel, or else its brightness, from 0 to 255.
+    fn levels(&self, colour: Option<usize>) -> Vec<f64> {
+        let level = |rgb: [f64; 3]| colour.map_or_else(|| luma(rgb), |colour| rgb[colour]);
+        match (self, colour) {
+            (Self::Narrow(image), Some(colour)) => {
+                image.pixels().iter().map(|pixel| pixel.0[colour].into()).collect()
+            }
+            (Self::Narrow(image), None) => {
+                image.pixels().iter().map(|pixel| luma(pixel.0.map(f64::from))).collect()
+            }
+            (Self::Wide(image), _) => {
+                image.pixels().iter().map(|pixel| level(pixel.0.map(f64::from)) / 257.0).collect()
+            }
+        }
+    }
 }
 
 /// ITU-R BT.601, as in Pillow and OpenCV. A grey pixel keeps its level exactly.
 fn luma([red, green, blue]: [f64; 3]) -> f64 {
     (299.0 * red + 587.0 * green + 114.0 * blue) / 1000.0
-}
-
-fn store<T: Element>(elements: &mut [T], value: impl Fn(usize) -> f64) -> Result<()> {
-    for (index, element) in elements.iter_mut().enumerate() {
-        let value = if T::DTYPE.is_float() { value(index) } else { value(index).round() };
-        *element = T::narrow(value);
-        if !T::DTYPE.is_float() && element.widen() != value {
-            let message = format!("the pixel value {value} does not fit {}; set --mean and --std", T::DTYPE);
-            return Err(Error::Argument(message));
-        }
-    }
-    Ok(())
 }
 
 /// Where an input has its channels, rows and columns.
@@ -189,13 +205,6 @@ impl Frame {
             Ok(Self { rank: dims.len(), channels, channels_first, size: [height.size(), width.size()] })
         };
         let single = |batch: &Dim| batch.size().is_none_or(|size| size == 1);
-        if let [batch, _, _, _] = dims
-            && !single(batch)
-        {
-            return Err(Error::Unsupported(format!(
-                "{input} is a batch of {batch}, and a picture is a batch of 1; give the batch as a .npy file"
-            )));
-        }
         if let [_, first, middle, last] | [first, middle, last] = dims {
             if let Some(count) = channels(first) {
                 return frame(count, true, middle, last);
@@ -232,14 +241,12 @@ struct Fit {
 }
 
 impl Fit {
-    /// Red, green and blue from 0 to 255, row by row. Alpha is dropped.
-    fn pixels(&self, picture: DynamicImage) -> Result<Vec<[f32; 3]>> {
+    /// Alpha is dropped.
+    fn pixels(&self, picture: DynamicImage) -> Result<Pixels> {
         if picture.color().bytes_per_pixel() == picture.color().channel_count() {
-            let pixels = self.resize::<U8x3>(&picture.into_rgb8())?;
-            Ok(pixels.pixels().iter().map(|pixel| pixel.0.map(f32::from)).collect())
+            self.resize(&picture.into_rgb8()).map(Pixels::Narrow)
         } else {
-            let pixels = self.resize::<U16x3>(bytemuck::cast_slice(&picture.into_rgb16()))?;
-            Ok(pixels.pixels().iter().map(|pixel| pixel.0.map(|level| f32::from(level) / 257.0)).collect())
+            self.resize(bytemuck::cast_slice(&picture.into_rgb16())).map(Pixels::Wide)
         }
     }
 

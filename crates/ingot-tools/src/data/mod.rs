@@ -1,28 +1,39 @@
 //! The one way from what a user names to the tensors that a model takes.
 
+mod batch;
 mod convert;
+mod decode;
+mod describe;
+mod entries;
 mod feeds;
 mod folder;
 mod format;
 mod image;
 mod loader;
 mod npy;
+mod parts;
 mod polygraphy;
+mod proto;
 mod random;
+mod recipe;
 mod safetensors;
 mod sample;
 mod saved;
 mod shapes;
 mod spec;
+mod transform;
 mod writer;
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use ingot::{DType, Error, Result, Tensor, ValueInfo};
 
+pub use self::describe::{Description, Iteration, describe, is_data};
 pub use self::feeds::{Feed, Feeds, Pass};
 pub use self::image::{ImageOptions, Resize};
 pub use self::loader::Loader;
+pub(crate) use self::npy::encode as encode_npy;
 pub use self::npy::read_npy;
 pub use self::random::{Generator, ValueRange};
 pub use self::sample::{InputOrigin, Member, Sample};
@@ -36,11 +47,11 @@ pub type Named = Vec<(String, Tensor)>;
 /// What data to give a model. Texts have the syntax of the flags that they are named after.
 #[derive(Clone, Debug, Default)]
 pub struct DataOptions {
-    /// `--input`: a sample each, as `[name:]SOURCE` joined by `;` or `,`. With none, data is generated.
+    /// `--input`: `[name:]SOURCE` joined by `;` or `,`, or `@FILE`. With none, data is generated.
     pub inputs: Vec<String>,
     /// Samples from the caller's code, in place of `inputs`.
     pub feeds: Option<Feeds>,
-    /// `--shape`: `name:1,3,224,224` or `batch=8`.
+    /// `--shape`: `name:1,3,224,224` or `batch=8`; and `dymBatch=8` or `dymHW=300,500` for those flags.
     pub shapes: Vec<String>,
     /// `--val-range`: `[name:][low,high]`, the bounds of generated values. By default 0 and 1.
     pub ranges: Vec<String>,
@@ -48,10 +59,43 @@ pub struct DataOptions {
     pub seed: Option<u32>,
     /// How many samples to generate where there are no `inputs`. By default 1.
     pub iterations: Option<usize>,
+    /// `--pure_data_type`: what is generated where there are no `inputs`. By default, random values.
+    pub fill: Option<Fill>,
+    /// `--batch`: the rows that samples are gathered into, where the model leaves that open.
+    pub batch: Option<usize>,
+    /// `--repeat`: how often a file's sample stands along the batch.
+    pub repeat: Option<usize>,
+    /// `--input-transform`: `[name:]EXPRESSION`, applied to what is read from files.
+    pub transforms: Vec<String>,
     /// How pictures become tensors.
     pub images: ImageOptions,
     /// `--save-inputs`: where [`SavedWriter`] keeps the samples, once a pass over them has reached its end.
     pub save: Option<PathBuf>,
+}
+
+/// What generated data is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    /// Zeros.
+    Zeros,
+    /// Seeded random values.
+    Random,
+}
+
+impl FromStr for Fill {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "zero" => Ok(Self::Zeros),
+            "random" => Ok(Self::Random),
+            _ => Err(Error::Argument(format!("{name:?} is no kind of generated data; use zero or random"))),
+        }
+    }
+}
+
+pub(crate) fn no_effect(option: &str, reason: &str) -> Error {
+    Error::Argument(format!("{option} would have no effect: {reason}"))
 }
 
 /// The type that data is made in for an input.

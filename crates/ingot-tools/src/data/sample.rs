@@ -26,6 +26,8 @@ pub struct Sample {
 pub struct Member {
     /// Its place among all of them.
     pub number: usize,
+    /// What its results are named after: as a rule, the stem of its first file.
+    pub name: String,
     /// Its rows along the batch axis.
     pub rows: Range<usize>,
     /// Where each of its inputs came from.

@@ -7,10 +7,11 @@ use ingot::{Error, Result};
 
 use super::format::Format;
 use super::npy::NpzReader;
-use super::{Named, folder, polygraphy};
+use super::{Named, folder, polygraphy, proto};
 use crate::file::cannot_read;
 
 /// A Polygraphy JSON file, a `.npz` or `.safetensors` file, or a folder with one such file for each iteration.
+/// One of ONNX's test data sets stands for its `output_N.pb` files.
 ///
 /// A JSON file is held in memory. The others are read one iteration at a time.
 pub struct Saved {
@@ -30,7 +31,12 @@ enum Store {
 impl Saved {
     /// Opens a file or folder. It has at least one iteration.
     pub fn open(path: &Path) -> Result<Self> {
+        let test_outputs = proto::numbered(path, "output");
         let (runners, store) = match Format::of(path) {
+            _ if !test_outputs.is_empty() => {
+                let tensors = test_outputs.iter().map(|file| proto::read(file)).collect::<Result<_>>()?;
+                (Vec::new(), Store::Memory(vec![vec![tensors]]))
+            }
             _ if path.is_dir() => {
                 let files = folder::list(path, Format::has_names)?;
                 (Self::open(&files[0])?.runners, Store::Folder(files))
@@ -57,6 +63,10 @@ impl Saved {
         };
         let saved = Self { path: path.into(), runners, runner: 0, store };
         if saved.count() == 0 { Err(cannot_read(path, "it holds no iteration")) } else { Ok(saved) }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// The runners whose outputs Polygraphy saved here; none for any other file.

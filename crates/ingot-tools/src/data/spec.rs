@@ -5,12 +5,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ingot::{Error, Result, ValueInfo};
 
-use super::ValueRange;
+use super::format::Format;
 use super::shapes::parse_size;
-use crate::file::{cannot_read, extension};
+use super::{Saved, ValueRange};
+use crate::file::cannot_read;
 
 const SEPARATORS: [char; 2] = [';', ','];
 
@@ -18,12 +20,28 @@ const SEPARATORS: [char; 2] = [';', ','];
 const LONGEST_PATH: usize = 4096;
 
 /// Where the values of an input come from.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub(super) enum Source {
-    Npy(PathBuf),
-    Npz(PathBuf),
-    Image(PathBuf),
+    File(PathBuf, Format),
+    /// One of the several iterations in a file.
+    Iteration(Arc<Saved>, usize),
+    Folder(PathBuf),
     Generated(Pattern),
+}
+
+impl Source {
+    pub(super) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path, _) | Self::Folder(path) => Some(path),
+            Self::Iteration(saved, _) => Some(saved.path()),
+            Self::Generated(_) => None,
+        }
+    }
+
+    /// Whether its arrays say themselves which inputs they are for.
+    pub(super) fn has_names(&self) -> bool {
+        matches!(self, Self::File(_, format) if format.has_names()) || matches!(self, Self::Iteration(..))
+    }
 }
 
 /// Values that are made up.
@@ -44,41 +62,15 @@ impl Pattern {
 }
 
 /// One part of a sample.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Feed {
-    /// The source of the input with this index.
-    Input(usize, Source),
-    /// A `.npz` file whose arrays name their inputs themselves.
-    Archive(PathBuf),
+#[derive(Clone)]
+pub(super) struct Part {
+    /// The index of the input that it is for, if it is for one.
+    pub(super) input: Option<usize>,
+    pub(super) source: Source,
 }
 
-/// The sample that gives every input this pattern.
-pub(super) fn generate_all(inputs: &[ValueInfo], pattern: &Pattern) -> Vec<Feed> {
-    (0..inputs.len()).map(|index| Feed::Input(index, Source::Generated(pattern.clone()))).collect()
-}
-
-/// The samples that one `--input` stands for.
-pub(super) fn parse(inputs: &[ValueInfo], text: &str) -> Result<Vec<Vec<Feed>>> {
-    let parts = split(inputs, text)?;
-    if let [(None, Source::Generated(pattern))] = &parts[..] {
-        return Ok(vec![generate_all(inputs, pattern)]);
-    }
-    let feed = |(place, part)| match part {
-        (Some(index), source) => Ok(Feed::Input(index, source)),
-        (None, Source::Npz(path)) => Ok(Feed::Archive(path)),
-        (None, source) if inputs.len() == 1 => Ok(Feed::Input(0, source)),
-        (None, source) if place < inputs.len() => Ok(Feed::Input(place, source)),
-        _ => Err(Error::Argument(format!(
-            "{text:?} has more sources than the model's {} inputs",
-            inputs.len()
-        ))),
-    };
-    let feeds: Vec<Feed> = parts.into_iter().enumerate().map(feed).collect::<Result<_>>()?;
-    Ok(if inputs.len() == 1 { feeds.into_iter().map(|feed| vec![feed]).collect() } else { vec![feeds] })
-}
-
-/// Each source, with the index of the input that it names.
-fn split(inputs: &[ValueInfo], text: &str) -> Result<Vec<(Option<usize>, Source)>> {
+/// The sources in a `SPEC`, each with the input that it names. There is at least one.
+pub(super) fn parse(inputs: &[ValueInfo], text: &str) -> Result<Vec<Part>> {
     let mut parts = Vec::new();
     let mut rest = text.trim();
     while !rest.is_empty() || parts.is_empty() {
@@ -88,7 +80,7 @@ fn split(inputs: &[ValueInfo], text: &str) -> Result<Vec<(Option<usize>, Source)
         let (index, after) = longest_name.unwrap_or((None, rest));
         let after = after.trim_start();
         let Some(end) = source_end(after) else { return Err(diagnose(inputs, rest, after)) };
-        parts.push((index, source(after[..end].trim_end())?));
+        parts.push(Part { input: index, source: source(after[..end].trim_end())? });
         rest = after[end..].trim_start().trim_start_matches(SEPARATORS).trim_start();
     }
     Ok(parts)
@@ -99,13 +91,14 @@ fn ends(text: &str) -> impl Iterator<Item = usize> {
     text.match_indices(SEPARATORS).map(|(end, _)| end).chain([text.len()])
 }
 
-/// The length of the source that `text` starts with, if it starts with one.
+/// The length of the source that `text` starts with, if it starts with one. A file goes before a folder.
 fn source_end(text: &str) -> Option<usize> {
-    ends(text).take_while(|&end| end <= LONGEST_PATH).find(|&end| {
-        let source = text[..end].trim_end();
-        let pattern = source.starts_with('#') && source.contains('(') == source.ends_with(')');
-        pattern || fs::metadata(source).is_ok_and(|found| !found.is_dir())
-    })
+    let first = |is_source: &dyn Fn(&str) -> bool| {
+        ends(text).take_while(|&end| end <= LONGEST_PATH).find(|&end| is_source(text[..end].trim_end()))
+    };
+    let is_pattern = |source: &str| source.starts_with('#') && source.contains('(') == source.ends_with(')');
+    first(&|source| is_pattern(source) || fs::metadata(source).is_ok_and(|found| !found.is_dir()))
+        .or_else(|| first(&|source| Path::new(source).is_dir()))
 }
 
 /// Why `part`, whose known name (if any) is followed by `after`, has no source.
@@ -119,29 +112,29 @@ fn diagnose(inputs: &[ValueInfo], part: &str, after: &str) -> Error {
         return unknown_name;
     }
     match fs::metadata(first) {
-        _ if first.is_empty() || first.starts_with('#') => no_source(after),
-        Ok(_) => cannot_read(Path::new(first), "it is a folder; name the files in it"),
-        Err(error) => cannot_read(Path::new(first), error),
+        Err(error) if !first.is_empty() && !first.starts_with('#') => cannot_read(Path::new(first), error),
+        _ => no_source(after),
     }
 }
 
 fn no_source(text: &str) -> Error {
     Error::Argument(format!(
-        "{text:?} is not input data; give a .npy, .npz, .png, .jpg or .bmp file, #zeros, or #rand(low,high)"
+        "{text:?} is not input data; give a {} file, a picture, a folder, #zeros, or #rand(low,high)",
+        Format::ALL
     ))
 }
 
 fn source(text: &str) -> Result<Source> {
-    Ok(match (text, &*extension(Path::new(text))) {
-        (_, "npy") => Source::Npy(text.into()),
-        (_, "npz") => Source::Npz(text.into()),
-        (_, "png" | "jpg" | "jpeg" | "bmp") => Source::Image(text.into()),
+    let path = Path::new(text);
+    Ok(match (text, Format::of(path)) {
         ("#zeros", _) => Source::Generated(Pattern::Zeros),
         ("#rand", _) => Source::Generated(Pattern::RANDOM),
         _ if text.starts_with("#rand(") => {
             Source::Generated(random(text).map_err(|error| error.within(text))?)
         }
-        _ => return Err(no_source(text)),
+        _ if path.is_dir() => Source::Folder(path.into()),
+        (_, Some(format)) => Source::File(path.into(), format),
+        (_, None) => return Err(no_source(text)),
     })
 }
 

@@ -1,0 +1,148 @@
+//! Saves, ranks and scores outputs as they come.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{iter, mem};
+
+use ingot::{Error, Model, Options, Result, Tensor};
+use rustc_hash::FxHashSet;
+
+use super::folder::ResultFolder;
+use super::truth::Marking;
+use super::{RunOptions, RunReport, SampleReport};
+use crate::classify::{Class, top_classes};
+use crate::data::{Loader, Member, Role, Sample, SavedWriter};
+use crate::summary::TensorSummary;
+
+/// The classes that are ranked where no number is given. Accuracy needs as many.
+const DEFAULT_TOP: usize = 5;
+
+/// All that is made of the outputs, as they come.
+pub(super) struct Results<'a> {
+    model: &'a Model,
+    options: &'a RunOptions,
+    saved: Option<SavedWriter>,
+    folder: Option<ResultFolder<'a>>,
+    marking: Option<Marking<'a>>,
+    samples: Vec<SampleReport>,
+    count: usize,
+}
+
+impl<'a> Results<'a> {
+    /// Finds what it can of the faults that would otherwise show only after much work.
+    pub(super) fn new(model: &'a Model, data: &Loader, options: &'a RunOptions) -> Result<Self> {
+        let save_inputs = data.options().save.as_deref();
+        if save_inputs.is_some() && save_inputs == options.save_outputs.as_deref() {
+            return Err(Error::Argument("inputs and outputs cannot be saved to the same file".into()));
+        }
+        let folder =
+            options.folder.as_ref().map(|folder| ResultFolder::new(folder, data, model.outputs().len()));
+        let create = |path: &Path| {
+            refuse_to_overwrite(data, iter::once(path.into()))
+                .and_then(|()| SavedWriter::create(path, Role::Outputs))
+        };
+        Ok(Self {
+            model,
+            options,
+            marking: options
+                .truth
+                .as_ref()
+                .map(|truth| Marking::new(truth, options.labels.as_ref(), data))
+                .transpose()?,
+            saved: options.save_outputs.as_deref().map(create).transpose()?,
+            folder: folder.transpose()?,
+            samples: Vec::new(),
+            count: 0,
+        })
+    }
+
+    pub(super) fn add(
+        &mut self,
+        iteration: usize,
+        sample: &Sample,
+        mut outputs: Vec<Tensor>,
+        time: Duration,
+        each: &mut dyn FnMut(&SampleReport, Vec<Tensor>) -> Result<()>,
+    ) -> Result<()> {
+        let names = || self.model.outputs().iter().map(|output| &*output.name);
+        if let Some(saved) = &mut self.saved {
+            saved.add(names().zip(&outputs).map(|(name, output)| (name, output.view())), time)?;
+        }
+        if let Some(folder) = &mut self.folder {
+            folder.time(sample, time);
+        }
+        for member in &sample.members {
+            let own = match sample.members.len() {
+                1 => mem::take(&mut outputs),
+                _ => outputs.iter().map(|output| share(sample, member, output)).collect::<Result<_>>()?,
+            };
+            if let Some(folder) = &mut self.folder {
+                folder.add(member, &own)?;
+            }
+            let report = SampleReport {
+                sample: member.number,
+                iteration,
+                inputs: member.origins.clone(),
+                outputs: names()
+                    .zip(&own)
+                    .map(|(name, output)| TensorSummary::new(name, output.view()))
+                    .collect(),
+                top: self.classify(member, &own)?,
+            };
+            each(&report, own)?;
+            self.count += 1;
+            self.samples.extend((!self.options.brief).then_some(report));
+        }
+        Ok(())
+    }
+
+    fn classify(&mut self, member: &Member, outputs: &[Tensor]) -> Result<Option<Vec<Vec<Class>>>> {
+        let RunOptions { top, labels, truth, .. } = self.options;
+        if top.is_none() && labels.is_none() && truth.is_none() {
+            return Ok(None);
+        }
+        let scores = outputs.iter().find(|output| output.dtype().is_float()).or(outputs.first());
+        let scores =
+            scores.ok_or_else(|| Error::Argument("--top needs an output, and the model has none".into()))?;
+        let count = top.map_or(DEFAULT_TOP, NonZeroUsize::get);
+        let mut rows = top_classes(scores.view(), count.max(DEFAULT_TOP), labels.as_ref())?;
+        if let Some(marking) = &mut self.marking {
+            marking.add(member, &rows, scores.shape().elements() / rows.len().max(1))?;
+        }
+        rows.iter_mut().for_each(|classes| classes.truncate(count));
+        Ok(Some(rows))
+    }
+
+    pub(super) fn finish(self, report: RunReport, engine: &Options) -> Result<RunReport> {
+        self.saved.map_or(Ok(()), SavedWriter::finish)?;
+        let summary = self.folder.map(|folder| folder.finish(engine, report.streams)).transpose()?;
+        Ok(RunReport {
+            samples: self.samples,
+            count: self.count,
+            accuracy: self.marking.map(|marking| marking.finish(report.failures.len())).transpose()?,
+            summary_file: summary.map(|path| path.display().to_string()),
+            ..report
+        })
+    }
+}
+
+/// Fails if any of `targets` is the file of a sample.
+pub(super) fn refuse_to_overwrite(data: &Loader, targets: impl Iterator<Item = PathBuf>) -> Result<()> {
+    let existing: FxHashSet<_> = targets.filter_map(|path| path.canonicalize().ok()).collect();
+    let is_target = |file: &PathBuf| {
+        !existing.is_empty() && file.canonicalize().is_ok_and(|file| existing.contains(&file))
+    };
+    match data.listing().flat_map(|(_, files)| files).find(is_target) {
+        Some(file) => Err(Error::Argument(format!(
+            "a result would overwrite the input {}; save it elsewhere",
+            file.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A member's rows of an output. One with no batch axis is every member's.
+fn share(sample: &Sample, member: &Member, output: &Tensor) -> Result<Tensor> {
+    Ok(sample.slice(output, member.rows.clone())?.unwrap_or_else(|| output.clone()))
+}
