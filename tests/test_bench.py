@@ -224,6 +224,26 @@ def test_the_profile_has_one_row_for_a_command_in_a_loop(scratch):
     assert "matmul x100" in text("bench", "m.onnx", "--loop", 1, "--profile")
 
 
+def test_the_profile_follows_a_step_whose_shape_changes_from_run_to_run(scratch):
+    random_length = """g (float[1000] x) => (float[1,n] y) <float half = {0.5}> {
+        noise = RandomUniformLike(x)
+        chosen = Less(noise, half)
+        places = NonZero(chosen)
+        numbers = Cast<to = 1>(places)
+        y = Softmax(numbers)
+    }"""
+    (scratch / "m.onnx").write_bytes(parse(random_length))
+    steps = results("m.onnx", "--loop", 9, "--profile")[0]["profile"]["steps"]
+    assert [(step["commands"], step["ms"] > 0) for step in steps if step["kernel"] == "softmax"] == [
+        (1, True)
+    ]
+
+
+def test_an_error_names_its_model_among_several():
+    message = refusal("bench", DIGITS, save(echo_model({"x": ("float32", [2])})), "--shape", "batch=2")
+    assert message.startswith("error: model.onnx: --shape batch=2")
+
+
 def test_the_arena_holds_each_value_from_its_making_to_its_last_use():
     sizes = [16, 64, 256, 32, 16]
     names = ["x", "a", "b", "c", "y"]

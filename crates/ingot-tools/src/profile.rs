@@ -29,25 +29,27 @@ pub struct Profile {
 }
 
 /// One command of one run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TimedCommand {
     /// Its place in [`Profile::steps`].
     pub(crate) step: usize,
     pub(crate) start: Instant,
     pub(crate) time: Duration,
+    pub(crate) result: TensorType,
+    pub(crate) multiply_adds: u64,
     pub(crate) live_bytes: usize,
 }
 
-/// The commands that have the same kernel, nodes and type of result, such as one in a loop.
+/// The commands that have the same kernel and nodes, such as one in a loop.
 #[derive(Clone, Debug, Serialize)]
 pub struct StepProfile {
     /// The kind of work.
     pub kernel: String,
     /// The user's nodes whose work it does.
     pub nodes: Vec<Node>,
-    /// The element type of its result.
+    /// The element type of their largest result.
     pub dtype: &'static str,
-    /// The shape of its result, in the device's layout.
+    /// Its shape, in the device's layout.
     pub shape: Vec<usize>,
     /// How many of them a run has.
     pub commands: usize,
@@ -154,11 +156,11 @@ pub fn profile(
             mem::swap(&mut timeline, &mut recorder.timeline);
         }
     }
-    let describe = |Recorded { work, commands, multiply_adds, live_bytes, times }| StepProfile {
+    let describe = |Recorded { work, result, commands, multiply_adds, live_bytes, times }| StepProfile {
         kernel: work.kernel,
         nodes: work.sources.iter().map(|&source| session.model().node(source).into()).collect(),
-        dtype: work.result.dtype.name(),
-        shape: work.result.shape.to_vec(),
+        dtype: result.dtype.name(),
+        shape: result.shape.to_vec(),
         commands: commands.div_ceil(runs),
         live_bytes,
         cost: Cost::new(Latency::of(times).median, multiply_adds / runs as u64),
@@ -183,17 +185,17 @@ fn by_kernel(steps: &[StepProfile]) -> Vec<KernelProfile> {
     kernels
 }
 
-/// What the commands of one step have in common.
+/// What the commands of one step have in common. Their shapes may depend on data, and so change from run to run.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Work {
     kernel: String,
     sources: Vec<SourceId>,
-    result: TensorType,
 }
 
 /// One step, with its counts over all runs and its time in each.
 struct Recorded {
     work: Work,
+    result: TensorType,
     commands: usize,
     multiply_adds: u64,
     live_bytes: usize,
@@ -213,29 +215,29 @@ struct Recorder {
 impl Observer for Recorder {
     fn after(&mut self, step: &Step<'_>, result: StepTensor<'_>, elapsed: Duration) {
         let start = Instant::now() - elapsed;
-        let work = Work { kernel: step.kernel.into(), sources: step.sources.into(), result: result.ty() };
+        let (result, &Step { multiply_adds, live_bytes, .. }) = (result.ty(), step);
+        let work = Work { kernel: step.kernel.into(), sources: step.sources.into() };
         let place = *self.places.entry(work).or_insert_with_key(|work| {
-            let times = vec![0.0; self.runs];
-            self.steps.push(Recorded {
-                work: work.clone(),
-                commands: 0,
-                multiply_adds: 0,
-                live_bytes: 0,
-                times,
-            });
+            let (work, result, times) = (work.clone(), result.clone(), vec![0.0; self.runs]);
+            self.steps.push(Recorded { work, result, commands: 0, multiply_adds: 0, live_bytes: 0, times });
             self.steps.len() - 1
         });
         let recorded = &mut self.steps[place];
+        if result.bytes() > recorded.result.bytes() {
+            recorded.result = result.clone();
+        }
         recorded.commands += 1;
-        recorded.multiply_adds = recorded.multiply_adds.saturating_add(step.multiply_adds);
-        recorded.live_bytes = recorded.live_bytes.max(step.live_bytes);
+        recorded.multiply_adds = recorded.multiply_adds.saturating_add(multiply_adds);
+        recorded.live_bytes = recorded.live_bytes.max(live_bytes);
         recorded.times[self.run] += milliseconds(elapsed);
         if self.timeline.len() < LONGEST_TIMELINE {
             self.timeline.push(TimedCommand {
                 step: place,
                 start,
                 time: elapsed,
-                live_bytes: step.live_bytes,
+                result,
+                multiply_adds,
+                live_bytes,
             });
         }
     }

@@ -41,15 +41,15 @@ pub(super) struct Case {
     resident_bytes: Option<usize>,
 }
 
-/// Opens a model on each engine, and warms it up at each shape.
+/// Opens the file of `model` afresh on each engine, and warms it up at each shape.
 pub(super) fn start(
+    model: &Model,
     path: &Path,
     session: &Options,
     data: &DataOptions,
     options: &BenchOptions,
     progress: &dyn Fn(f64) -> Result<()>,
 ) -> Result<Vec<Case>> {
-    let model = Model::open(path)?;
     model.check_supported()?;
     let shapes = sweep::shapes(model.inputs(), &options.shape_ranges)?;
     let rivals = Options { precision: Precision::Bits32, ..session.clone() };
@@ -60,7 +60,7 @@ pub(super) fn start(
     let mut cases: Vec<Case> = Vec::new();
     for shape in &shapes {
         let data = DataOptions { shapes: [&data.shapes[..], shape].concat(), ..data.clone() };
-        let samples = first_samples(&model, &data, session.max_memory)?;
+        let samples = first_samples(model, &data, session.max_memory)?;
         for (place, &(backend, session)) in backends.iter().enumerate() {
             let tell = |done| progress(part(cases.len(), shapes.len() * backends.len(), done));
             let subject = Subject {

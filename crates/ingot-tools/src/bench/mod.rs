@@ -14,7 +14,7 @@ use std::num::NonZeroUsize;
 use std::path::{self, PathBuf};
 use std::time::{Duration, Instant};
 
-use ingot::{Error, Options, Result};
+use ingot::{Error, Model, Options, Result};
 
 use self::case::Case;
 use self::gate::Baseline;
@@ -109,7 +109,8 @@ pub fn bench(
     let mut cases = Vec::new();
     for (number, path) in models.iter().enumerate() {
         let tell = |done| progress(Progress { stage: "starting", done: part(number, models.len(), done) });
-        cases.extend(case::start(path, session, data, options, &tell)?);
+        let name = |error: Error| if models.len() > 1 { error.within(path.display()) } else { error };
+        cases.extend(case::start(&Model::open(path)?, path, session, data, options, &tell).map_err(name)?);
     }
     let find = |baseline: &Baseline| -> Result<Vec<_>> {
         let own = cases.iter().enumerate().filter(|(_, case)| !case.is_rival);

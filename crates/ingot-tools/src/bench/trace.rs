@@ -1,4 +1,4 @@
-//! A timeline in the Trace Event Format, which Perfetto and `chrome://tracing` open.
+//! A timeline in the Trace Event Format, which Perfetto opens.
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -74,8 +74,8 @@ impl Trace<'_> {
             let details = json!({
                 "kernel": step.kernel,
                 "operators": step.nodes.iter().map(|node| &*node.operator).collect::<Vec<_>>().join(", "),
-                "result": format!("{}{:?}", step.dtype, step.shape),
-                "multiply_adds": step.cost.multiply_adds / step.commands as u64,
+                "result": command.result.to_string(),
+                "multiply_adds": command.multiply_adds,
             });
             let slice = json!({"ph": "X", "name": name, "cat": step.kernel, "ts": time, "dur": length, "args": details});
             self.event(COMMANDS, slice)?;
