@@ -40,6 +40,7 @@ mod _ingot {
         if let Some(python) = module.py().import("sys")?.getattr("executable")?.extract()? {
             ingot_tools::engine::use_python(python);
         }
+        ingot::search_packages_in(module.py().import("sys")?.getattr("path")?.extract().unwrap_or_default());
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 

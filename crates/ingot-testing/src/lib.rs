@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod case;
 mod generator;
 mod images;
 mod operators;
@@ -9,6 +10,7 @@ mod patterns;
 
 use std::fmt::Display;
 
+pub use case::{Case, image};
 use fastrand::Rng;
 use generator::Generator;
 use ingot_graph::Graph;

@@ -105,13 +105,15 @@ impl Compiler {
         rewrites.check()?;
         let cpu = ingot_cpu::Cpu::new(options.threads, options.instruction_set)?
             .with_winograd(options.optimize && rewrites.allows(ingot_optimize::WINOGRAD));
-        if options.precision == Precision::Bits16 {
-            let device = options.device;
-            return Err(Error::Unsupported(format!("precision 16 is not supported on {device}; use 32")));
-        }
-        let (device, optimize): (Box<dyn Device>, _) = match options.device {
-            DeviceKind::Cpu => (Box::new(cpu), options.optimize),
-            DeviceKind::Reference => (Box::new(Reference), false),
+        let (device, optimize): (Box<dyn Device>, _) = match (options.device.gpu()?, options.device) {
+            (Some(gpu), _) => (Box::new(ingot_cuda::Cuda::new(gpu, options.precision)), options.optimize),
+            (None, device) if options.precision == Precision::Bits16 => {
+                return Err(Error::Unsupported(format!(
+                    "precision 16 is not supported on {device}; use 32, or a GPU"
+                )));
+            }
+            (None, DeviceKind::Reference) => (Box::new(Reference), false),
+            (None, _) => (Box::new(cpu), options.optimize),
         };
         let max_memory = options.max_memory.unwrap_or(usize::MAX);
         Ok(Self {

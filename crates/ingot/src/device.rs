@@ -1,7 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ingot_graph::Error;
+use ingot_cpu::default_threads;
+use ingot_cuda::{Chip, Gpu};
+use ingot_graph::{Error, Result};
 
 use crate::InstructionSet;
 
@@ -11,37 +13,47 @@ use crate::InstructionSet;
 pub enum DeviceKind {
     /// The tuned kernels of the CPU.
     Cpu,
+    /// An NVIDIA GPU, by the driver's number for it.
+    Cuda(usize),
     /// A plain interpreter without rewrites: slow, and the yardstick for the others.
     Reference,
+    /// The GPU's kernels, compiled for the host by its C++ compiler: very slow, and for testing without a GPU.
+    CudaEmulator,
 }
 
 impl DeviceKind {
-    const ALL: [Self; 2] = [Self::Cpu, Self::Reference];
-
-    /// The name that options and flags take.
-    pub fn name(self) -> &'static str {
+    /// Opens it, if it is a GPU.
+    pub(crate) fn gpu(self) -> Result<Option<Gpu>> {
         match self {
-            Self::Cpu => "cpu",
-            Self::Reference => "reference",
+            Self::Cuda(ordinal) => Gpu::open(ordinal).map(Some),
+            Self::CudaEmulator => Ok(Some(Gpu::emulator())),
+            Self::Cpu | Self::Reference => Ok(None),
         }
     }
 }
 
+/// The name that options and flags take.
 impl fmt::Display for DeviceKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        match self {
+            Self::Cpu => f.pad("cpu"),
+            Self::Cuda(ordinal) => f.pad(&format!("cuda:{ordinal}")),
+            Self::Reference => f.pad("reference"),
+            Self::CudaEmulator => f.pad("cuda-emulator"),
+        }
     }
 }
 
 impl FromStr for DeviceKind {
     type Err = Error;
 
-    fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(|| {
-            Error::Argument(format!(
-                "there is no device {name:?}; use {}",
-                Self::ALL.map(Self::name).join(" or ")
-            ))
+    fn from_str(name: &str) -> Result<Self> {
+        let numbered = || name.strip_prefix("cuda:")?.parse().ok().map(Self::Cuda);
+        let named = [Self::Cpu, Self::Reference, Self::CudaEmulator]
+            .into_iter()
+            .find(|kind| kind.to_string() == name);
+        (name == "cuda").then_some(Self::Cuda(0)).or(named).or_else(numbered).ok_or_else(|| {
+            Error::Argument(format!("there is no device {name:?}; use cpu, cuda, cuda:N or reference"))
         })
     }
 }
@@ -56,13 +68,16 @@ pub struct DeviceInfo {
     pub threads: usize,
     /// The instruction sets that it can use, the default first.
     pub instruction_sets: Vec<InstructionSet>,
+    /// What it is, if it is a GPU.
+    pub gpu: Option<Chip>,
 }
 
-/// The devices that this machine offers.
+/// The devices that this machine offers. Asking for a GPU that is not among them says why it is not.
 pub fn devices() -> Vec<DeviceInfo> {
-    let instruction_sets = InstructionSet::available().collect();
-    vec![
-        DeviceInfo { kind: DeviceKind::Cpu, threads: ingot_cpu::default_threads(), instruction_sets },
-        DeviceInfo { kind: DeviceKind::Reference, threads: 1, instruction_sets: Vec::new() },
-    ]
+    let plain = |kind, gpu| DeviceInfo { kind, threads: 1, instruction_sets: Vec::new(), gpu };
+    let (threads, instruction_sets) = (default_threads(), InstructionSet::available().collect());
+    let cpu = DeviceInfo { threads, instruction_sets, ..plain(DeviceKind::Cpu, None) };
+    let gpu = |ordinal| Some(plain(DeviceKind::Cuda(ordinal), Some(Gpu::describe(ordinal).ok()?)));
+    let gpus = (0..Gpu::count().unwrap_or(0)).filter_map(gpu);
+    [cpu].into_iter().chain(gpus).chain([plain(DeviceKind::Reference, None)]).collect()
 }

@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use ingot_graph::{Carry, Datum, Error, Result, SourceModel, StageInput, ValueInfo};
+use ingot_graph::{Carry, Datum, Error, Result, SourceId, SourceModel, StageInput, ValueInfo};
 use ingot_program::{Observer, RunError};
 use ingot_tensor::{Tensor, TensorType, TensorView};
 
@@ -43,6 +43,8 @@ pub struct Plan {
     pub arena_bytes: usize,
     /// The weights, in the form that the device keeps them in.
     pub constant_bytes: usize,
+    /// The nodes that a GPU has no kernel for, and that therefore run on the host.
+    pub left_to_host: Vec<SourceId>,
     /// The core graph after rewriting, as text. Its form may change in any release.
     pub graph: String,
 }
@@ -172,6 +174,10 @@ impl Session {
         let outputs =
             compiled.results.iter().map(output).collect::<Option<_>>().filter(|_| compiled.next.is_none());
         let footprint = compiled.cost.footprint;
+        let origins = compiled.executable.iter().flat_map(|executable| executable.left_to_host());
+        let mut left_to_host: Vec<_> = origins.flat_map(|origin| origin.sources().to_vec()).collect();
+        left_to_host.sort_unstable();
+        left_to_host.dedup();
         Ok(Plan {
             complete: outputs.is_some(),
             outputs: outputs.unwrap_or_default(),
@@ -182,6 +188,7 @@ impl Session {
                 .fold(0, u64::saturating_add),
             arena_bytes: footprint.arena_bytes,
             constant_bytes: footprint.constant_bytes,
+            left_to_host,
             graph: graph.to_string(),
         })
     }

@@ -2,7 +2,7 @@ use ingot_graph::{BinaryOp, CompareOp, Float, Op, ReduceOp, UnaryOp};
 use ingot_tensor::{DType, Tensor, TensorType};
 use proptest::prelude::*;
 
-use super::{Case, cases, check, odd_size, run};
+use super::{Case, Check, cases, check, odd_size, run};
 use crate::Cpu;
 use crate::isa::Level;
 use crate::kernels::scalar::Scalar;

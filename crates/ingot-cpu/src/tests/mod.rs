@@ -6,13 +6,12 @@ mod movement;
 mod products;
 mod sampling;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use ingot_graph::{BinaryOp, Constant, Float, Graph, Op, UnaryOp, Value, WeightSource, WindowAxis};
+use ingot_graph::{Graph, Value, WindowAxis};
 use ingot_program::{Device, Memo, Observer, Step, StepTensor, Storage};
 use ingot_tensor::Tensor;
-use ingot_testing::{assert_close, random_tensor};
+use ingot_testing::{Case, assert_close, image};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -28,77 +27,12 @@ fn cases(cases: u32) -> ProptestConfig {
     }
 }
 
-/// A weight as a front end gives it.
-struct Stored(Tensor);
-
-impl WeightSource for Stored {
-    fn read(&self, start: usize, bytes: &mut [u8]) -> ingot_graph::Result<()> {
-        bytes.copy_from_slice(&self.0.bytes()[start..][..bytes.len()]);
-        Ok(())
-    }
-}
-
-/// A graph and its inputs.
-#[derive(Default)]
-struct Case {
-    graph: Graph,
-    inputs: Vec<Tensor>,
-}
-
-impl Case {
-    fn feed(&mut self, tensor: Tensor) -> Value {
-        let value = self.graph.input(tensor.ty().clone()).unwrap();
-        self.inputs.push(tensor);
-        value
-    }
-
-    fn input(&mut self, shape: &[usize]) -> Value {
-        self.operand(shape, false)
-    }
-
-    fn operand(&mut self, shape: &[usize], constant: bool) -> Value {
-        let tensor = random_tensor(self.graph.nodes().len() as u64, shape);
-        if !constant {
-            return self.feed(tensor);
-        }
-        let (ty, id) = (tensor.ty().clone(), self.graph.nodes().len() as u64);
-        self.graph.constant(Constant::source(ty, id, Arc::new(Stored(tensor))))
-    }
-
-    fn apply(&mut self, op: Op, operands: &[Value]) -> Value {
-        self.graph.apply(op, operands).unwrap()
-    }
-
-    /// One of several tails that a kernel can take in, or a concatenation that it can write into.
-    fn tail(&mut self, x: Value, choice: usize) -> Value {
-        let shape = self.graph.shape(x).clone();
-        let last = shape.len() - 1;
-        let with = |case: &mut Self, op, x, shape: &[usize]| {
-            let other = case.input(shape);
-            case.graph.binary(op, other, x).unwrap()
-        };
-        let clamp = Op::Unary(UnaryOp::Clamp(Float(-0.5), Float(1.5)));
-        match choice % 6 {
-            0 => x,
-            1 => self.apply(clamp, &[x]),
-            2 => {
-                let sum = with(self, BinaryOp::Add, x, &shape);
-                self.apply(clamp, &[sum])
-            }
-            3 => {
-                let scaled = with(self, BinaryOp::Mul, x, &shape[last..]);
-                let shifted = with(self, BinaryOp::Add, scaled, &[]);
-                self.apply(Op::Unary(UnaryOp::Silu), &[shifted])
-            }
-            4 => with(self, BinaryOp::Sub, x, &shape.with_dim(last, 1)),
-            _ => {
-                let other = self.input(&shape.with_dim(last, 3));
-                self.apply(Op::Concat(last), &[other, x, other])
-            }
-        }
-    }
-
+trait Check {
     /// Checks one output at every level, and that one of `kernels` made it and the interpreter did not.
+    fn check(self, output: Value, kernels: &[&str]);
+}
+
+impl Check for Case {
     fn check(mut self, output: Value, kernels: &[&str]) {
         self.graph.set_outputs([output]);
         for used in check(&self.graph, &self.inputs, &self.graph, 2e-5) {
@@ -167,9 +101,4 @@ fn window_axis() -> impl Strategy<Value = (WindowAxis, usize)> {
             (axis, axis.span().saturating_sub(pad[0] + pad[1]).max(1) + slack)
         },
     )
-}
-
-/// `[batch, spatial…, channels]`.
-fn image(batch: usize, spatial: impl IntoIterator<Item = usize>, channels: usize) -> Vec<usize> {
-    [batch].into_iter().chain(spatial).chain([channels]).collect()
 }

@@ -2,7 +2,7 @@ use ingot_graph::{Op, PadMode, SliceAxis, UnaryOp};
 use ingot_tensor::{DType, Element, Tensor, with_element};
 use proptest::prelude::*;
 
-use super::{Case, cases, check, odd_size};
+use super::{Case, Check, cases, check, odd_size};
 
 /// Elements that differ from their neighbours in every type.
 fn counting(dtype: DType, shape: &[usize]) -> Tensor {

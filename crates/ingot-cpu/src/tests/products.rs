@@ -4,7 +4,7 @@ use ingot_testing::random_tensor;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Case, cases, image, odd_size, window_axis};
+use super::{Case, Check, cases, image, odd_size, window_axis};
 
 /// A convolution's case and operands. `flags` says which of the weights and the bias exist or are constant.
 fn convolution(

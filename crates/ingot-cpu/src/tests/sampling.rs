@@ -3,7 +3,7 @@ use ingot_tensor::Tensor;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Case, cases, image, odd_size, run, window_axis};
+use super::{Case, Check, cases, image, odd_size, run, window_axis};
 use crate::Cpu;
 
 #[test]
