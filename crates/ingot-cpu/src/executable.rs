@@ -87,7 +87,9 @@ impl Executable for CpuProgram {
             let run = || unsafe { command.kernel.run(&call) };
             match &mut observer {
                 None => run(),
-                Some(observer) => observe(&call, self.program.live_bytes()[index], *observer, run),
+                Some(observer) => {
+                    observe(&call, self.program.step(index, command.kernel.name()), *observer, run)
+                }
             }
             .map_err(|error| RunError { error, origin: command.origin.clone() })?;
         }
@@ -97,18 +99,11 @@ impl Executable for CpuProgram {
 
 fn observe(
     call: &Call<'_>,
-    live_bytes: usize,
+    step: Step<'_>,
     observer: &mut dyn Observer,
     run: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let command = call.command;
-    let step = Step {
-        kernel: command.kernel.name(),
-        sources: command.origin.sources(),
-        multiply_adds: command.multiply_adds,
-        labelled: &command.labelled,
-        live_bytes,
-    };
     fn tensor<'a>(call: &Call<'a>, operand: &'a Operand) -> StepTensor<'a> {
         // SAFETY: the buffer is initialised, and no kernel runs while an observer holds it.
         let bytes = unsafe { &*call.memory.buffer(operand) };

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use ingot_graph::{Error, Graph, Op, Origin, Result, Value};
 use ingot_program::{
-    Command, Executable, Footprint, Observer, Operand, Program, Region, Resident, RunError, Step, StepTensor,
+    Command, Executable, Footprint, Observer, Operand, Program, Region, Resident, RunError, StepTensor,
 };
 use ingot_tensor::{Buffer, Tensor, TensorType, TensorView};
 
@@ -307,11 +307,7 @@ impl CudaProgram {
         }
         for (index, command) in self.program.commands().iter().enumerate() {
             check()?;
-            let step = Step {
-                kernel: command.kernel.name(),
-                sources: command.origin.sources(),
-                multiply_adds: command.multiply_adds,
-            };
+            let step = self.program.step(index, command.kernel.name());
             let reads: Vec<_> = command.reads.iter().map(fetch).collect::<Result<_>>()?;
             observer.before(&step, &command.reads.iter().zip(&reads).map(shown).collect::<Vec<_>>());
             let elapsed = self.run_alone(index, places)?;

@@ -3,7 +3,7 @@ use std::sync::OnceLock;
 use ingot_graph::{Error, Origin, Result};
 use ingot_tensor::{DType, Layout, TensorType};
 
-use crate::{Labelled, check, plan};
+use crate::{Labelled, Step, check, plan};
 
 /// Names a block of memory in a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -170,9 +170,12 @@ impl<K> Program<K> {
         self.arena_bytes
     }
 
-    /// The bytes of the arena that hold values while each command runs.
-    pub fn live_bytes(&self) -> &[usize] {
-        self.live_bytes.get_or_init(|| plan::live_bytes(&self.buffers, &self.commands))
+    /// A command as observers see it, under its kernel's name.
+    pub fn step<'a>(&'a self, index: usize, kernel: &'a str) -> Step<'a> {
+        let Command { origin, multiply_adds, labelled, .. } = &self.commands[index];
+        let live_bytes =
+            self.live_bytes.get_or_init(|| plan::live_bytes(&self.buffers, &self.commands))[index];
+        Step { kernel, sources: origin.sources(), multiply_adds: *multiply_adds, labelled, live_bytes }
     }
 
     /// Roughly the memory that the program itself takes.

@@ -37,6 +37,9 @@ fn unit(launch: &Launch, chip: &Chip) -> (String, [String; 3]) {
         launch.source(),
         entry_name(launch).to_string_lossy()
     );
+    let source = env::var("X_DEFINE")
+        .map_or(String::new(), |d| d.split(",").map(|d| format!("#define {d}\n")).collect())
+        + &source;
     let suffix = if chip.has_warp_groups() { "a" } else { "" };
     let architecture = format!("--gpu-architecture=sm_{}{suffix}", chip.capability);
     (source, [architecture, "--std=c++17".into(), "--device-as-default-execution-space".into()])

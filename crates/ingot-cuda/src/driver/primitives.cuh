@@ -5,9 +5,10 @@
 
 struct half { unsigned short bits; };
 
-INLINE int thread_index() { return threadIdx.x; }
+// The mask tells the compiler that it is not negative.
+INLINE int thread_index() { return threadIdx.x & 1023; }
 INLINE int block_index() { return blockIdx.x; }
-INLINE int rank_in_cluster() { return blockIdx.y; }
+INLINE int rank_in_cluster() { return blockIdx.y & 7; }
 
 INLINE char* shared_memory() {
     extern __shared__ __align__(1024) char bytes[];
@@ -72,7 +73,11 @@ INLINE void await_previous_kernel() {
 }
 
 #if __CUDA_ARCH__ >= 900
-INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// Orders shared memory only. The barrier's own fence would wait for global memory too.
+INLINE void sync_cluster() {
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;"
+                 "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
 
 // The same place in the shared memory of another block of the cluster.
 INLINE const float* in_block(const float* place, int rank) {
@@ -142,7 +147,11 @@ INLINE unsigned long long describe_tile(const void* tile) {
     return (shared_address(tile) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
 
+#ifdef X_NOFENCE
+INLINE void show_copies_to_group() {}
+#else
 INLINE void show_copies_to_group() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+#endif
 INLINE void open_group_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void close_group_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 INLINE void await_group_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
