@@ -5,7 +5,18 @@
 """
 
 from ingot._data import DataLoader
-from ingot._ingot import Error, InferenceSession, ValueInfo, __version__, bench, devices, inspect, run
+from ingot._ingot import (
+    Error,
+    InferenceSession,
+    ValueInfo,
+    __version__,
+    bench,
+    compare,
+    devices,
+    inspect,
+    reduce,
+    run,
+)
 from ingot._result import Result
 
 __all__ = [
@@ -16,7 +27,9 @@ __all__ = [
     "ValueInfo",
     "__version__",
     "bench",
+    "compare",
     "devices",
     "inspect",
+    "reduce",
     "run",
 ]

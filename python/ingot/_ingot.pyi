@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, Unpack
 
+from ingot._comparison import CheckKeywords, Comparison
 from ingot._keywords import Data, EngineKeywords, Keywords, Model, Path, Ranges, Shapes
 from ingot._result import Result
 
@@ -16,9 +17,11 @@ __all__ = [
     "__version__",
     "bench",
     "command_line",
+    "compare",
     "devices",
     "generate",
     "inspect",
+    "reduce",
     "run",
 ]
 __version__: str
@@ -102,4 +105,23 @@ def devices() -> Result: ...
 def generate(
     inputs: Sequence[tuple[str, str, Sequence[int]]], *, seed: int = 1, val_range: Ranges | None = None
 ) -> dict[str, NDArray[Any]]: ...
+def compare(
+    model: Model,
+    data: Data | None = None,
+    *,
+    load_outputs: Path | None = None,
+    only: str | Sequence[str] | None = None,
+    layers: bool = False,
+    report: Path | None = None,
+    **keywords: Unpack[CheckKeywords],
+) -> Comparison: ...
+def reduce(
+    model: Model,
+    data: Data | None = None,
+    *,
+    output: Path,
+    check: str | None = None,
+    fail_regex: str | None = None,
+    **keywords: Unpack[CheckKeywords],
+) -> Result: ...
 def command_line(arguments: Sequence[str]) -> int: ...

@@ -39,6 +39,8 @@ struct Command {
 enum Verb {
     Run(verbs::run::Run),
     Bench(verbs::bench::Bench),
+    Compare(verbs::compare::Compare),
+    Reduce(verbs::reduce::Reduce),
     Inspect(verbs::inspect::Inspect),
     Devices(verbs::devices::Devices),
 }
@@ -89,6 +91,8 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     let output = panic::catch_unwind(|| match verb {
         Verb::Run(job) => job.output(json),
         Verb::Bench(job) => job.output(json),
+        Verb::Compare(job) => job.output(json),
+        Verb::Reduce(job) => job.output(json),
         Verb::Inspect(job) => job.output(json),
         Verb::Devices(job) => job.output(json),
     });
@@ -129,7 +133,7 @@ mod tests {
             let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  ingot ")).collect();
             assert!(!examples.is_empty(), "{verb} has no example");
             for example in examples {
-                assert!(Command::try_parse_from(example.split_whitespace()).is_ok(), "{example}");
+                assert!(Command::try_parse_from(shlex::split(example).unwrap()).is_ok(), "{example}");
             }
         }
     }

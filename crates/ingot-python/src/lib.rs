@@ -3,6 +3,7 @@
 mod array;
 mod bench;
 mod call;
+mod compare;
 mod data;
 mod error;
 mod generate;
@@ -22,6 +23,8 @@ mod _ingot {
 
     #[pymodule_export]
     use crate::bench::bench;
+    #[pymodule_export]
+    use crate::compare::{compare, reduce};
     #[pymodule_export]
     use crate::error::Error;
     #[pymodule_export]

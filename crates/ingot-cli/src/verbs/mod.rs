@@ -1,8 +1,10 @@
 //! One module for each verb: its flags, its call into `ingot-tools`, and its text.
 
 pub(crate) mod bench;
+pub(crate) mod compare;
 pub(crate) mod devices;
 pub(crate) mod inspect;
+pub(crate) mod reduce;
 pub(crate) mod run;
 
 use ingot_tools::data::InputOrigin;

@@ -4,7 +4,6 @@ mod case;
 mod gate;
 mod latency;
 mod memory;
-mod output;
 mod result;
 mod sweep;
 mod timing;
@@ -22,11 +21,11 @@ pub use self::gate::{Check, Gate, Metric, Percentage};
 pub use self::latency::Latency;
 pub(crate) use self::latency::milliseconds;
 pub use self::memory::{Memory, PlannedMemory};
-use self::output::Output;
 pub use self::result::{BenchReport, EngineInfo, FirstResult, Measurement, Subject};
 use self::timing::{Quota, Turn};
 use crate::data::DataOptions;
 use crate::engine::Backend;
+use crate::output::Output;
 
 /// Without a count, each case is timed for this long,
 const DEFAULT_TIME: Duration = Duration::from_secs(1);

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ingot::{Error, Precision, Result};
+use ingot::{Error, Model, Precision, Result, Tensor};
 use serde::Serialize;
+
+use super::Difference;
 
 /// The default `rtol`, and the default `atol` as a part of the largest finite expected magnitude.
 const TOLERANCE: f64 = 1e-4;
@@ -17,7 +19,7 @@ const MIN_COSINE: f64 = 0.999;
 const TOP_K: usize = 5;
 
 /// How to judge differences. Texts have the syntax of the flags that they are named after: `[name:]value`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CheckOptions {
     /// `--atol`: the absolute error that passes.
     pub atol: Vec<String>,
@@ -164,8 +166,28 @@ impl Check {
         Ok(check)
     }
 
+    /// Refuses an option that names none of a model's outputs or, if those count, of the tensors `inside` it.
+    pub fn require_names(&self, model: &Model, inside: bool) -> Result<()> {
+        for (flag, name) in self.names().filter(|(_, name)| !inside || !model.outline().is_activation(name)) {
+            ingot::position(model.outputs(), "output", name).map_err(|error| error.within(flag))?;
+        }
+        Ok(())
+    }
+
+    /// Why the first of some tensors that fails does, if any.
+    pub(crate) fn first_failure(
+        &self,
+        names: &[String],
+        actual: &[Tensor],
+        expected: &[Tensor],
+    ) -> Option<String> {
+        names.iter().zip(actual.iter().zip(expected)).find_map(|(name, (actual, expected))| {
+            Some(format!("{name:?}: {}", Difference::new(name, actual.view(), expected.view(), self).cause?))
+        })
+    }
+
     /// Each tensor that an option names, with that option's flag.
-    pub fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let numbers = [&self.atol, &self.rtol, &self.quantile, &self.min_cosine, &self.maxerr];
         numbers.into_iter().flat_map(ByName::names).chain(self.statistic.names()).chain(self.top_k.names())
     }

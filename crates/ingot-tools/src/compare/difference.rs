@@ -75,7 +75,7 @@ impl Remedy {
     }
 
     /// The value that covers this one and `other`, if they are of one option.
-    pub fn widest(self, other: Self) -> Option<Self> {
+    pub(super) fn widest(self, other: Self) -> Option<Self> {
         let pick = if self.option == "min-cosine" { f64::min } else { f64::max };
         (self.option == other.option).then(|| Self { value: pick(self.value, other.value), ..self })
     }

@@ -88,6 +88,13 @@ pub struct LayerError {
     pub passed: bool,
 }
 
+impl LayerError {
+    /// One that fails is worse than any that passes.
+    pub(super) fn is_worse_than(self, other: Self) -> bool {
+        (!self.passed, self.scaled) > (!other.passed, other.scaled)
+    }
+}
+
 /// The node where results first diverge.
 #[derive(Clone, Debug, Serialize)]
 pub struct Culprit {

@@ -75,6 +75,16 @@ impl Engine {
         }
     }
 
+    /// Like [`Self::open`], for a model that has been read.
+    pub fn new(backend: Backend, model: &Model, options: &Options) -> Result<Self> {
+        match backend {
+            Backend::Ingot(device) => Self::on_device(device, model, options),
+            Backend::OnnxRuntime(provider) => {
+                OnnxRuntime::new(model, provider, options.threads).map(Self::OnnxRuntime)
+            }
+        }
+    }
+
     fn on_device(device: DeviceKind, model: &Model, options: &Options) -> Result<Self> {
         Ok(Self::Ingot(Session::new(model, &Options { device, ..options.clone() })?.into()))
     }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ingot::{Bool, DType, DeviceKind, Error, Result, Tensor, TensorView, bf16, f16};
+use ingot::{Bool, DType, DeviceKind, Error, Model, Result, Tensor, TensorView, WeightPlace, bf16, f16};
 use ort::ep;
 use ort::session::{Session, SessionInputValue};
 use ort::value::{DynValue, TensorElementType, TensorRef};
+use tempfile::TempDir;
 
 use super::library::environment;
+use crate::output::temporary_folder;
 
 /// What onnxruntime runs a model on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +73,8 @@ impl FromStr for Provider {
 /// A model in onnxruntime, with all of its optimisations. Each thread that runs it at once gets a session of its own.
 pub struct OnnxRuntime {
     path: PathBuf,
+    /// Holds the file of a model that had none.
+    _folder: Option<TempDir>,
     provider: Provider,
     threads: usize,
     idle: Mutex<Vec<Session>>,
@@ -82,10 +86,21 @@ impl OnnxRuntime {
         let default =
             || ingot::devices().iter().find(|device| device.kind == DeviceKind::Cpu).map(|cpu| cpu.threads);
         let threads = threads.or_else(default).unwrap_or(1);
-        let runtime = Self { path: path.into(), provider, threads, idle: Mutex::default() };
+        let runtime = Self { path: path.into(), _folder: None, provider, threads, idle: Mutex::default() };
         let session = runtime.new_session()?;
         runtime.idle().push(session);
         Ok(runtime)
+    }
+
+    /// Like [`Self::open`], for a model that has been read.
+    pub fn new(model: &Model, provider: Provider, threads: Option<usize>) -> Result<Self> {
+        if let Some(path) = model.path() {
+            return Self::open(path, provider, threads);
+        }
+        let folder = temporary_folder()?;
+        let path = folder.path().join("model.onnx");
+        model.save(&path, WeightPlace::Inside)?;
+        Ok(Self { _folder: Some(folder), ..Self::open(&path, provider, threads)? })
     }
 
     /// Runs the model on inputs in its own order, and returns all of its outputs.

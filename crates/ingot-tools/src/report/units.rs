@@ -39,7 +39,7 @@ pub(super) fn figure(value: f64) -> String {
 }
 
 /// An error, in a form that lines up with those of other sizes.
-pub(super) fn error(value: f64) -> String {
+pub fn error(value: f64) -> String {
     if value == 0.0 { "0".into() } else { format!("{value:.2e}") }
 }
 
@@ -48,6 +48,6 @@ pub(super) fn tensor_type(dtype: &str, shape: &[usize]) -> String {
 }
 
 /// A count with its noun, such as `1 thread` or `2 threads`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
