@@ -30,7 +30,7 @@ const FAULT: u8 = 2;
 struct Command {
     #[command(subcommand)]
     verb: Verb,
-    /// Print the result as JSON, as described in docs/command-line.md
+    /// Print the result as JSON, as described on the verb's page in docs/
     #[arg(long, global = true, display_order = 100)]
     json: bool,
 }
