@@ -53,8 +53,8 @@ def plain_loop(model: str, folder: str) -> None:
     mean, deviation = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
     for path in sorted(Path(folder).iterdir()):
         picture = Image.open(path).convert("RGB")
-        width, height = (round(side * 256 / min(picture.size)) for side in picture.size)
-        left, top = (width - 224) // 2, (height - 224) // 2
+        width, height = (side * 256 // min(picture.size) for side in picture.size)
+        left, top = round((width - 224) / 2), round((height - 224) / 2)
         picture = picture.resize((width, height), Image.Resampling.BILINEAR)
         pixels = np.asarray(picture.crop((left, top, left + 224, top + 224)), np.float32)
         (scores,) = session.run(None, {name: ((pixels / 255 - mean) / deviation).transpose(2, 0, 1)[None]})

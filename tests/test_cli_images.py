@@ -107,6 +107,16 @@ def test_imagenet_preparation(order):
 
 
 @pytest.mark.parametrize(
+    ("size", "resized", "corner"), [((500, 375), (341, 256), (58, 16)), ((61, 97), (256, 407), (16, 92))]
+)
+def test_the_imagenet_crop_is_torchvisions(size, resized, corner):
+    picture = PICTURE.resize(size, Image.Resampling.NEAREST)
+    expected = picture.resize(resized, BILINEAR).crop((*corner, corner[0] + 224, corner[1] + 224))
+    actual = load(picture, ["h", "w", 3], "--preprocess", "imagenet", "--mean", 0, "--std", 1)
+    assert_within_a_level(actual, expected)
+
+
+@pytest.mark.parametrize(
     ("declared", "flags", "message"),
     [
         (("float32", [1, 3, 8, 9]), [], "is 30x20, but the model takes 9x8; add --resize-input"),

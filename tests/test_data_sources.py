@@ -139,6 +139,13 @@ def test_an_input_without_a_batch_axis_is_never_mixed_up():
     assert_same([sample.outputs[0].array for sample in samples], ROWS * scales[..., None, None])
 
 
+def test_an_axis_that_the_model_fixes_is_not_the_batch_that_shape_sets():
+    inputs = OPEN | {"state": ("float32", [2, "n"])}
+    feeds = [(row, np.ones((2, 2), np.float32)) for row in ROWS[:2]]
+    runs, _ = batches(inputs, feeds, shape="n=2")
+    assert_same(runs, [ROWS[:2, 0]])
+
+
 def test_padding_that_cannot_be_cut_from_an_output_is_refused():
     total = model([make_node("ReduceSum", ["x"], ["y"], keepdims=0)], FIXED, {"y": ("float32", [])})
     assert ingot.run(total.SerializeToString(), list(ROWS[:4])).samples[3].outputs[0].array == ROWS[:4].sum()

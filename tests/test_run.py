@@ -77,7 +77,7 @@ TRUTHS = {
     "indices": "0\n1\n6\n0\n",
     "labels": "\ufeffant\r\nbee\r\n\r\ngnu \r\nant\r\n",
     "files": "s3.npy 0\nother.npy 2\ns2.npy\t6\ndata/s1.npy 1\ns0.npy 0",
-    "table": 'file,label\n"s0",ant\ns1,"bee"\ns2, gnu\nelsewhere\\s3.JPG;ant\n'
+    "table": 'file,label\n"s0",ant\ns1,"bee"\n,\ns2, gnu\nelsewhere\\s3.JPG;ant\n'
     "other,dog, domestic\na b.npy tabby cat",
 }
 
@@ -98,6 +98,7 @@ def test_accuracy(scoring, kind):
         ("0\n1\n2\n8", "there is no class 8"),
         ("0\nbee\n2\n3", '"bee" is not a class'),
         ("s0.npy 0\ns1.npy 1\ns2.npy 2", "no class for data/s3.npy"),
+        ("s0.npy,0,1\ns1.npy,1,1\ns2.npy,2,1\ns3.npy,3,1", "no class for data/s0.npy"),
         ("s0.npy 0\ns0.npy 1", "gives s0.npy two classes"),
     ],
 )

@@ -22,7 +22,7 @@ const MOST_IN_FULL: usize = 4;
 #[command(override_usage = "ingot run <MODEL> [OPTIONS]")]
 #[command(after_help = "Examples:
   ingot run resnet50.onnx -i photo.jpg --preprocess imagenet --top 5 --labels labels.txt
-  ingot run resnet50.onnx -i photos --preprocess imagenet --truth val.txt --output results --outfmt npy
+  ingot run resnet50.onnx -i photos --preprocess imagenet --truth val.txt -o results
   ingot run bert.onnx -i input_ids:ids.npy,attention_mask:mask.npy --save-outputs outputs.npz
   ingot run model.onnx --shape batch=8 --json")]
 pub(crate) struct Run {

@@ -38,10 +38,12 @@ impl Batching {
             }
             _ => {}
         }
+        // A size from `--shape` does not make a batch axis of one that the model fixes at the same size.
+        let declared = |index: usize| inputs[index].shape.as_ref()?.first()?.size();
         let has_axis = |(index, dims): (usize, &Vec<Dim>)| {
-            lead.is_some()
-                && shapes.values(index).is_none()
+            lead.is_some_and(|lead| declared(index) == declared(lead))
                 && dims.first().is_some_and(|dim| dim.size() == fixed)
+                && shapes.values(index).is_none()
         };
         Ok(Self {
             has_axis: dims.iter().enumerate().map(has_axis).collect(),

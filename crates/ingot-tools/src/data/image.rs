@@ -18,6 +18,9 @@ const IMAGENET_CROP: f64 = 224.0 / 256.0;
 const IMAGENET_MEAN: [f64; 3] = [123.675, 116.28, 103.53];
 const IMAGENET_STD: [f64; 3] = [58.395, 57.12, 57.375];
 
+/// Keeps a size that is whole from being rounded down for an error in its last place.
+const ROUNDING_SLACK: f64 = 1e-9;
+
 /// The most pixels that a picture may be resized to.
 const MAX_PIXELS: usize = 1 << 27;
 
@@ -119,9 +122,9 @@ pub(super) fn read_image(
         return Err(Error::Argument(format!("a picture cannot be made {width}x{height}")));
     }
     let fit = match options.resize {
-        Some(mode) => Fit { mode, share: 1.0, from: own, to: size },
-        None if options.imagenet => Fit { mode: Resize::Crop, share: IMAGENET_CROP, from: own, to: size },
-        None if own == size => Fit { mode: Resize::Stretch, share: 1.0, from: own, to: size },
+        Some(mode) => Fit { mode: Some(mode), from: own, to: size },
+        None if options.imagenet => Fit { mode: None, from: own, to: size },
+        None if own == size => Fit { mode: Some(Resize::Stretch), from: own, to: size },
         None => {
             return Err(Error::Argument(format!(
                 "{} is {}x{}, but the model takes {width}x{height}; add --resize-input or --preprocess imagenet",
@@ -233,9 +236,8 @@ impl Frame {
 
 /// A change of size, with the bilinear filter of Pillow. Sizes are height, then width.
 struct Fit {
-    mode: Resize,
-    /// The part of each side that a crop keeps, of the most that it could.
-    share: f64,
+    /// None is ImageNet's crop.
+    mode: Option<Resize>,
     from: [usize; 2],
     to: [usize; 2],
 }
@@ -253,17 +255,26 @@ impl Fit {
     fn resize<P: PixelTrait>(&self, bytes: &[u8]) -> Result<TypedImage<'static, P>> {
         let (from, to) = (self.from.map(|size| size as f64), self.to.map(|size| size as f64));
         let scales = [to[0] / from[0], to[1] / from[1]];
-        // The part of the picture that is read, and the part of the frame that it fills.
-        let (read, filled) = match self.mode {
-            Resize::Stretch => (from, to),
-            Resize::Crop => {
-                let scale = scales[0].max(scales[1]) / self.share;
-                ([0, 1].map(|axis| from[axis].min(to[axis] / scale)), to)
+        let (covering, fitting) = (scales[0].max(scales[1]), scales[0].min(scales[1]));
+        let middle = |axis: usize, size: f64| ((from[axis] - size) / 2.0, size);
+        // Where the part of the picture that is read starts on each axis, and its size.
+        let [(y, height), (x, width)] = [0, 1].map(|axis| match self.mode {
+            Some(Resize::Stretch | Resize::Letterbox) => middle(axis, from[axis]),
+            Some(Resize::Crop) => middle(axis, from[axis].min(to[axis] / covering)),
+            // torchvision resizes to whole pixels, and then crops whole pixels.
+            None => {
+                let resized = (from[axis] * covering / IMAGENET_CROP + ROUNDING_SLACK).floor();
+                let pixel = from[axis] / resized;
+                let start = ((resized - to[axis]) / 2.0).round_ties_even() * pixel;
+                (start, (to[axis] * pixel).min(from[axis] - start))
             }
-            Resize::Letterbox => (from, from.map(|size| (size * scales[0].min(scales[1])).round().max(1.0))),
+        });
+        let filled = match self.mode {
+            Some(Resize::Letterbox) => from.map(|size| (size * fitting).round().max(1.0)),
+            _ => to,
         };
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
-        let options = options.crop((from[1] - read[1]) / 2.0, (from[0] - read[0]) / 2.0, read[1], read[0]);
+        let options = options.crop(x, y, width, height);
 
         let [from, to, filled] = [from, to, filled].map(|sizes| sizes.map(|size| size as u32));
         let (top, left) = ((to[0] - filled[0]) / 2, (to[1] - filled[1]) / 2);

@@ -31,6 +31,7 @@ use ingot::{DType, Error, Result, Tensor, ValueInfo};
 
 pub use self::describe::{Description, Iteration, describe, is_data};
 pub use self::feeds::{Feed, Feeds, Pass};
+pub(crate) use self::format::Format;
 pub use self::image::{ImageOptions, Resize};
 pub use self::loader::Loader;
 pub(crate) use self::npy::encode as encode_npy;

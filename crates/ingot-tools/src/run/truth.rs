@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::classify::{Class, Labels};
-use crate::data::{Loader, Member};
+use crate::data::{Format, Loader, Member};
 use crate::file::read_lines;
 
 /// What may stand between a file's name and its class.
@@ -24,7 +24,9 @@ pub struct Truth {
 impl Truth {
     /// Reads a text file.
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self { lines: read_lines(path)?, source: path.display().to_string() })
+        let mut lines = read_lines(path)?;
+        lines.retain(|line| !unquoted(line).is_empty());
+        Ok(Self { lines, source: path.display().to_string() })
     }
 
     /// Takes the lines as they are.
@@ -170,7 +172,7 @@ fn by_sample<'a>(listed: Vec<(&str, Answer<'a>)>, data: &Loader) -> Result<Vec<A
     let mut by_stem = FxHashMap::<String, Option<Answer>>::default();
     for (name, answer) in listed {
         let path = PathBuf::from(name.replace('\\', "/"));
-        for stem in [path.file_stem(), path.file_name()].into_iter().flatten() {
+        if let Some(stem) = if Format::of(&path).is_some() { path.file_stem() } else { path.file_name() } {
             let known = by_stem.entry(stem.to_string_lossy().into()).or_insert(Some(answer));
             *known = known.filter(|&known| known == answer);
         }
