@@ -68,7 +68,8 @@ def test_results_never_replace_each_other_or_an_input(scoring):
     os.rename("data/s0.bin", "data/s0_0.bin")
     assert "would overwrite the input data/s0_0.bin" in refusal(*scoring, "--output", "./data")
     np.savez("x.npz", x=SCORES[0])
-    assert "would overwrite the input" in refusal(*scoring[:3], "x.npz", "--save-outputs", "./x.npz")
+    for flag in ("--save-outputs", "--save-inputs"):
+        assert "would overwrite the input" in refusal(*scoring[:3], "x.npz", flag, "./x.npz")
     assert "need --output" in refusal(*scoring, "--outfmt", "npy")
 
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use std::{iter, mem, thread};
 
 use ingot::{Error, Result, ValueInfo};
+use rustc_hash::FxHashSet;
 
+use super::entries::Entry;
 use super::recipe::Recipe;
 use super::{DataOptions, Role, Sample, SavedWriter};
 use crate::ahead::map_ahead;
@@ -26,7 +28,9 @@ impl Loader {
     ///
     /// The values that are generated, repeated or padded for one run must fit in `max_memory`.
     pub fn new(inputs: &[ValueInfo], options: &DataOptions, max_memory: Option<usize>) -> Result<Self> {
-        Recipe::new(inputs, options, max_memory).map(Arc::new).map(Self)
+        let loader = Self(Recipe::new(inputs, options, max_memory)?.into());
+        loader.refuse_to_overwrite(options.save.clone())?;
+        Ok(loader)
     }
 
     /// The options that it was made with.
@@ -42,6 +46,23 @@ impl Loader {
     /// The [name and the files](super::Member) of each sample that is known ahead.
     pub(crate) fn listing(&self) -> impl Iterator<Item = (String, Vec<PathBuf>)> {
         (0..self.count().unwrap_or(0)).map(|number| (self.0.name(number), self.0.entry(number).files()))
+    }
+
+    /// Fails if any of `targets` is the file of a sample.
+    pub(crate) fn refuse_to_overwrite(&self, targets: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        let existing: FxHashSet<_> =
+            targets.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+        if existing.is_empty() {
+            return Ok(());
+        }
+        let is_target = |file: &PathBuf| file.canonicalize().is_ok_and(|file| existing.contains(&file));
+        match self.0.entries.iter().flat_map(Entry::files).find(is_target) {
+            Some(file) => Err(Error::Argument(format!(
+                "saving would overwrite the input {}; save elsewhere",
+                file.display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The inputs of every run, in order. There is at least one item, and an error is the last.

@@ -1,12 +1,11 @@
 //! Saves, ranks and scores outputs as they come.
 
+use std::mem;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
-use std::{iter, mem};
 
 use ingot::{Error, Model, Options, Result, Tensor};
-use rustc_hash::FxHashSet;
 
 use super::folder::ResultFolder;
 use super::truth::Marking;
@@ -39,8 +38,7 @@ impl<'a> Results<'a> {
         let folder =
             options.folder.as_ref().map(|folder| ResultFolder::new(folder, data, model.outputs().len()));
         let create = |path: &Path| {
-            refuse_to_overwrite(data, iter::once(path.into()))
-                .and_then(|()| SavedWriter::create(path, Role::Outputs))
+            data.refuse_to_overwrite([path.into()]).and_then(|()| SavedWriter::create(path, Role::Outputs))
         };
         Ok(Self {
             model,
@@ -124,21 +122,6 @@ impl<'a> Results<'a> {
             summary_file: summary.map(|path| path.display().to_string()),
             ..report
         })
-    }
-}
-
-/// Fails if any of `targets` is the file of a sample.
-pub(super) fn refuse_to_overwrite(data: &Loader, targets: impl Iterator<Item = PathBuf>) -> Result<()> {
-    let existing: FxHashSet<_> = targets.filter_map(|path| path.canonicalize().ok()).collect();
-    let is_target = |file: &PathBuf| {
-        !existing.is_empty() && file.canonicalize().is_ok_and(|file| existing.contains(&file))
-    };
-    match data.listing().flat_map(|(_, files)| files).find(is_target) {
-        Some(file) => Err(Error::Argument(format!(
-            "a result would overwrite the input {}; save it elsewhere",
-            file.display()
-        ))),
-        None => Ok(()),
     }
 }
 
