@@ -1,8 +1,12 @@
 """What the conformance tests share."""
 
+import os
+
 import numpy as np
 
 DEVICES = ["reference", "cpu"]
+# Where INGOT_TEST_GPU is set, the GPU's tests run on a real one.
+GPU = "cuda" if "INGOT_TEST_GPU" in os.environ else "cuda-emulator"
 
 
 def assert_close(actual, expected, rtol, atol, name="") -> None:

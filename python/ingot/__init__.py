@@ -6,13 +6,18 @@
 
 from ingot._data import DataLoader
 from ingot._ingot import (
+    Binding,
     Error,
+    Event,
     InferenceSession,
+    Stream,
+    Tensor,
     ValueInfo,
     __version__,
     bench,
     compare,
     devices,
+    from_dlpack,
     inspect,
     reduce,
     run,
@@ -20,15 +25,20 @@ from ingot._ingot import (
 from ingot._result import Result
 
 __all__ = [
+    "Binding",
     "DataLoader",
     "Error",
+    "Event",
     "InferenceSession",
     "Result",
+    "Stream",
+    "Tensor",
     "ValueInfo",
     "__version__",
     "bench",
     "compare",
     "devices",
+    "from_dlpack",
     "inspect",
     "reduce",
     "run",

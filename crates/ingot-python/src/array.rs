@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 use std::{ptr, slice};
 
-use ingot::{DType, Shape, Tensor, TensorView};
+use ingot::{DType, DeviceTensor, Shape, Tensor, TensorType, TensorView};
 use numpy::npyffi::{self, NpyTypes};
 use numpy::{PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -26,7 +26,7 @@ pub(crate) fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyA
     Ok(known.bind(py).clone())
 }
 
-fn element_type(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+pub(crate) fn element_type(descriptor: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     // numpy's letter for a kind of type is the first of its name. Asking for the name itself is slow.
     let (kind, size) = (descriptor.kind(), descriptor.itemsize());
     let plain = |dtype: &DType| dtype.is_in_numpy() && dtype.name().as_bytes()[0] == kind;
@@ -86,18 +86,43 @@ impl<'py> Input<'py> {
     }
 }
 
-/// Keeps the memory of an output alive, as the `base` of its array.
+/// Keeps the memory of a tensor alive, as the `base` of its array.
 #[pyclass(frozen, module = "ingot")]
 struct OutputMemory(#[expect(dead_code, reason = "it is held only to be dropped")] Tensor);
 
+/// The same, for memory that others may hold too.
+#[pyclass(frozen, module = "ingot")]
+struct SharedMemory(#[expect(dead_code, reason = "it is held only to be dropped")] DeviceTensor);
+
 /// An array that takes over the tensor's memory.
 pub(crate) fn into_array(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let descriptor = descriptor(py, tensor.dtype())?;
-    let mut shape = tensor.shape().clone();
-    let data = tensor.bytes_mut().as_mut_ptr();
-    let memory = Bound::new(py, OutputMemory(tensor))?;
-    // SAFETY: `data` is a dense heap buffer of this type and shape, which stays in place, untouched by Rust, until
-    // `memory` is dropped with the array. A tensor's sizes fit `npy_intp`, which has the layout of `usize`.
+    let (ty, data) = (tensor.ty().clone(), tensor.bytes_mut().as_mut_ptr());
+    // SAFETY: the buffer is on the heap, where it stays in place, untouched by Rust.
+    unsafe {
+        array_over(ty, data, npyffi::NPY_ARRAY_WRITEABLE, Bound::new(py, OutputMemory(tensor))?.into_any())
+    }
+}
+
+/// An array that shares the memory of a tensor on the host.
+pub(crate) fn shared_array(py: Python<'_>, tensor: DeviceTensor) -> PyResult<Bound<'_, PyAny>> {
+    let ty = tensor.with_view(|view| view.ty()).map_err(error)?;
+    let data = ptr::with_exposed_provenance_mut(tensor.address());
+    let flags = if tensor.is_read_only() { 0 } else { npyffi::NPY_ARRAY_WRITEABLE };
+    // SAFETY: the tensor has a view, so it is on the host, and its memory never moves.
+    unsafe { array_over(ty, data, flags, Bound::new(py, SharedMemory(tensor))?.into_any()) }
+}
+
+/// # Safety
+/// `data` is a dense buffer of this type for as long as `memory` lives.
+unsafe fn array_over(
+    mut ty: TensorType,
+    data: *mut u8,
+    flags: c_int,
+    memory: Bound<'_, PyAny>,
+) -> PyResult<Bound<'_, PyAny>> {
+    let (py, shape) = (memory.py(), &mut ty.shape);
+    let descriptor = descriptor(py, ty.dtype)?;
+    // SAFETY: `memory` is dropped with the array. A tensor's sizes fit `npy_intp`, which has the layout of `usize`.
     // numpy takes over the references to the descriptor and to `memory`, whether or not a call succeeds.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
@@ -108,7 +133,7 @@ pub(crate) fn into_array(py: Python<'_>, mut tensor: Tensor) -> PyResult<Bound<'
             shape.as_mut_ptr().cast(),
             ptr::null_mut(),
             data.cast(),
-            npyffi::NPY_ARRAY_WRITEABLE,
+            flags,
             ptr::null_mut(),
         );
         let array = Bound::from_owned_ptr_or_err(py, array)?;

@@ -2,16 +2,21 @@
 
 mod array;
 mod bench;
+mod binding;
 mod call;
 mod compare;
 mod data;
+mod dlpack;
 mod error;
 mod generate;
 mod inspect;
 mod run;
 mod session;
+mod stream;
+mod tensor;
 mod value;
 mod value_info;
+mod waiting;
 
 use pyo3::prelude::*;
 
@@ -24,6 +29,8 @@ mod _ingot {
     #[pymodule_export]
     use crate::bench::bench;
     #[pymodule_export]
+    use crate::binding::Binding;
+    #[pymodule_export]
     use crate::compare::{compare, reduce};
     #[pymodule_export]
     use crate::error::Error;
@@ -35,6 +42,10 @@ mod _ingot {
     use crate::run::run;
     #[pymodule_export]
     use crate::session::InferenceSession;
+    #[pymodule_export]
+    use crate::stream::{Event, Stream};
+    #[pymodule_export]
+    use crate::tensor::{Tensor, from_dlpack};
     #[pymodule_export]
     use crate::value_info::ValueInfo;
 

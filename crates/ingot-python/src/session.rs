@@ -1,22 +1,16 @@
 use std::path::{self, PathBuf};
-use std::time::{Duration, Instant};
 
-use ingot::{Datum, Feed, Form, Model, Options, Precision, Session};
+use ingot::{Datum, Model, Options, Precision, Session};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyBytes, PyDict, PyList, PyMapping, PyTuple};
-use smallvec::SmallVec;
+use pyo3::types::{PyBytes, PyDict, PyList};
 
+use crate::binding::Binding;
 use crate::error::error;
-use crate::value::{Given, into_python};
+use crate::value::{Few, Given, Use, into_python, read_feeds};
 use crate::value_info::ValueInfo;
-
-/// A list of inputs or outputs, which for most models needs no allocation.
-type Few<T> = SmallVec<[T; 8]>;
-
-/// How often a run takes the GIL to let Python handle a signal, such as Ctrl-C.
-const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
+use crate::waiting::detached;
 
 /// A model that is ready to run. Any number of threads may run one session at once.
 ///
@@ -80,7 +74,8 @@ impl InferenceSession {
 
     /// Runs the model, and returns the named outputs; None or [] names them all.
     ///
-    /// `input_feed` maps input names to arrays, or lists the arrays in the order of `get_inputs()`.
+    /// `input_feed` maps input names to arrays, or lists the arrays in the order of `get_inputs()`. A `Tensor`,
+    /// or another library's tensor on any device, may stand for an array.
     fn run<'py>(
         &self,
         output_names: Option<Vec<PyBackedStr>>,
@@ -97,6 +92,13 @@ impl InferenceSession {
             true => PyList::new(py, arrays),
             false => PyList::new(py, wanted.iter().map(|&index| &arrays[index])),
         }
+    }
+
+    /// Puts inputs, given as for `run`, on the session's device for any number of runs.
+    fn bind(&self, input_feed: &Bound<'_, PyAny>) -> PyResult<Binding> {
+        let given = read_feeds(self.session.inputs(), input_feed, Use::Bound)?;
+        let inputs: Few<_> = given.iter().map(Given::input).collect::<PyResult<_>>()?;
+        input_feed.py().detach(|| self.session.bind(&inputs)).map(Binding).map_err(error)
     }
 
     /// What the session has compiled so far: `programs_compiled`, `cached_segments` and `cached_bytes`.
@@ -126,55 +128,14 @@ impl InferenceSession {
 
 impl InferenceSession {
     fn run_all(&self, feeds: &Bound<'_, PyAny>) -> PyResult<Vec<Datum>> {
-        if let Ok(feeds) = feeds.cast::<PyDict>() {
-            self.run_named(feeds)
-        } else if feeds.is_instance_of::<PyList>() || feeds.is_instance_of::<PyTuple>() {
-            self.run_in_order(feeds)
-        } else if let Ok(feeds) = feeds.cast::<PyMapping>() {
-            self.run_named(&PyDict::from_sequence(feeds.items()?.as_any())?)
+        let (py, given) = (feeds.py(), read_feeds(self.session.inputs(), feeds, Use::Once)?);
+        if given.iter().any(|given| matches!(given, Given::Tensor(_))) {
+            let inputs: Few<_> = given.iter().map(Given::input).collect::<PyResult<_>>()?;
+            detached(py, |check| self.session.run_from_device(&inputs, check))
         } else {
-            Err(error(format!("inputs must be a dict or a list of arrays, not {}", feeds.get_type().name()?)))
+            let feeds: Few<_> = given.iter().map(Given::feed).collect::<PyResult<_>>()?;
+            detached(py, |check| self.session.run_checking(&feeds, check))
         }
-    }
-
-    fn run_named(&self, feeds: &Bound<'_, PyDict>) -> PyResult<Vec<Datum>> {
-        let declared = self.session.inputs();
-        let read = |(name, value): (Bound<'_, PyAny>, _)| {
-            let name: PyBackedStr = name.extract().map_err(|_| error(format!("{name} is no input name")))?;
-            let input = &declared[ingot::position(declared, "input", &name).map_err(error)?];
-            Ok((&*input.name, Given::new(&name, input.form, &value)?))
-        };
-        let given: Few<_> = feeds.iter().map(read).collect::<PyResult<_>>()?;
-        let named: Few<_> =
-            given.iter().map(|(name, given)| Ok((*name, given.feed()?))).collect::<PyResult<_>>()?;
-        self.run_detached(feeds.py(), &ingot::order::<Few<_>>(declared, named).map_err(error)?)
-    }
-
-    fn run_in_order(&self, feeds: &Bound<'_, PyAny>) -> PyResult<Vec<Datum>> {
-        let read = |(index, value): (usize, PyResult<_>)| match self.session.inputs().get(index) {
-            Some(input) => Given::new(&input.name, input.form, &value?),
-            None => Given::new("", Form::TENSOR, &value?),
-        };
-        let given: Few<_> = feeds.try_iter()?.enumerate().map(read).collect::<PyResult<_>>()?;
-        self.run_detached(feeds.py(), &given.iter().map(Given::feed).collect::<PyResult<Few<_>>>()?)
-    }
-
-    /// Runs without the GIL. An exception from a signal handler ends the run.
-    fn run_detached(&self, py: Python<'_>, feeds: &[Feed<'_>]) -> PyResult<Vec<Datum>> {
-        let (mut checked, mut raised) = (Instant::now(), None);
-        let mut check = || {
-            if checked.elapsed() >= SIGNAL_PERIOD {
-                raised = Python::try_attach(|py| py.check_signals().err()).flatten();
-                checked = Instant::now();
-            }
-            if raised.is_some() {
-                Err(ingot::Error::Argument("the run was interrupted".into()))
-            } else {
-                Ok(())
-            }
-        };
-        let outputs = py.detach(|| self.session.run_checking(feeds, &mut check));
-        raised.map_or_else(|| outputs.map_err(error), Err)
     }
 }
 

@@ -84,6 +84,11 @@ pub(crate) struct Cost {
 }
 
 impl Compiled {
+    /// Whether what it hands on is just what its executable makes, in that order.
+    pub(crate) fn makes_its_results(&self) -> bool {
+        self.results.iter().enumerate().all(|(index, carry)| *carry == Carry::Output(index))
+    }
+
     /// Whether this is the segment for these inputs. Asking is quicker than looking it up.
     pub(crate) fn serves(&self, start: &Start, inputs: &[Feed<'_>]) -> bool {
         let fits = |(ty, input): (&Option<TensorType>, &Feed<'_>)| {

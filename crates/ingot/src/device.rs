@@ -22,6 +22,16 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    /// Waits for the work that other libraries in this process have queued on it, if it is a GPU.
+    pub fn synchronize(self) -> Result<()> {
+        self.gpu()?.map_or(Ok(()), |gpu| gpu.synchronize())
+    }
+
+    /// The device whose memory it computes in.
+    pub(crate) fn memory(self) -> Self {
+        if self == Self::Reference { Self::Cpu } else { self }
+    }
+
     /// Opens it, if it is a GPU.
     pub(crate) fn gpu(self) -> Result<Option<Gpu>> {
         match self {

@@ -60,9 +60,9 @@ pub fn position(declared: &[ValueInfo], role: &str, name: &str) -> Result<usize>
 }
 
 /// Puts named inputs in the model's order. An optional one that is left out is empty.
-pub fn order<'a, 'n, C: FromIterator<Feed<'a>>>(
+pub fn order<'n, C: IntoIterator<Item: From<Datum>> + FromIterator<C::Item>>(
     declared: &[ValueInfo],
-    feeds: impl IntoIterator<Item = (&'n str, Feed<'a>)>,
+    feeds: impl IntoIterator<Item = (&'n str, C::Item)>,
 ) -> Result<C> {
     let mut ordered: Few<_> = declared.iter().map(|_| None).collect();
     for (name, feed) in feeds {
@@ -80,11 +80,15 @@ pub fn order<'a, 'n, C: FromIterator<Feed<'a>>>(
 /// Checks the number, types and shapes of inputs that are in the model's order.
 pub(crate) fn check(declared: &[ValueInfo], given: &[Feed<'_>]) -> Result<()> {
     check_count(declared, given.len())?;
-    declared.iter().zip(given).try_for_each(|(input, feed)| match (feed.view(), feed) {
+    declared.iter().zip(given).try_for_each(|(input, feed)| check_feed(input, feed))
+}
+
+pub(crate) fn check_feed(input: &ValueInfo, feed: &Feed<'_>) -> Result<()> {
+    match (feed.view(), feed) {
         (Some(view), _) => check_tensor(input, view.dtype(), view.shape()),
         (None, Feed::Owned(datum)) => check_other(input, datum),
         (None, Feed::Borrowed(_)) => Ok(()),
-    })
+    }
 }
 
 pub(crate) fn check_count(declared: &[ValueInfo], given: usize) -> Result<()> {

@@ -12,8 +12,8 @@ thread_local! {
     static CLOSED: Cell<Option<RwLockWriteGuard<'static, ()>>> = const { Cell::new(None) };
 }
 
-/// Runs `work`, which may take locks. A `fork` in another thread waits for it. Calls must not nest.
-pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
+/// Has the C library tell Ingot of every later `fork`.
+pub(crate) fn register_handlers() {
     static REGISTER: Once = Once::new();
     extern "C" fn close() {
         CLOSED.set(Some(GATE.write().unwrap_or_else(PoisonError::into_inner)));
@@ -21,10 +21,19 @@ pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn open() {
         CLOSED.take();
     }
+    extern "C" fn start_child() {
+        open();
+        crate::stream::forget_unfinished();
+    }
     #[cfg(unix)]
     // SAFETY: the handlers run in the thread that forks, which is the one that the child has, and only take and
     // release a lock that this thread does not otherwise hold.
-    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(close), Some(open), Some(open)) });
+    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(close), Some(open), Some(start_child)) });
+}
+
+/// Runs `work`, which may take locks. A `fork` in another thread waits for it. Calls must not nest.
+pub(crate) fn without_fork<T>(work: impl FnOnce() -> T) -> T {
+    register_handlers();
     let _open = GATE.read().unwrap_or_else(PoisonError::into_inner);
     work()
 }

@@ -13,12 +13,16 @@
 //! ```
 //!
 //! A [`Model`] is a file that has been read. A [`Session`] runs it on one device, compiling once for each set
-//! of input shapes that it meets.
+//! of input shapes that it meets. A [`Binding`] keeps a session's inputs and outputs on that device, as
+//! [`DeviceTensor`]s, and a [`Stream`] runs bindings and copies in the background.
 
+mod binding;
 mod budget;
+mod buffers;
 mod cache;
 mod compiler;
 mod device;
+mod device_tensor;
 mod feeds;
 mod fork;
 mod model;
@@ -26,10 +30,14 @@ mod options;
 mod reference;
 mod run;
 mod session;
+mod stream;
+mod timings;
 mod watch;
 
+pub use binding::{Binding, DeviceValue, Input};
 pub use compiler::Statistics;
 pub use device::{DeviceInfo, DeviceKind, devices};
+pub use device_tensor::DeviceTensor;
 pub use feeds::{Feed, order, position};
 pub use ingot_cpu::{InstructionSet, default_threads};
 pub use ingot_cuda::{Chip, search_packages_in};
@@ -42,5 +50,7 @@ pub use ingot_tensor::{
 };
 pub use model::Model;
 pub use options::Options;
-pub use session::{Plan, Session};
+pub use session::{Check, Plan, Session};
+pub use stream::{Event, Stream};
+pub use timings::{Times, Timings};
 pub use watch::{Sighting, Watcher};

@@ -63,9 +63,19 @@ impl Spare {
 }
 
 /// A model's outputs. Most models' come straight from one executable.
+#[derive(Clone)]
 pub(crate) enum Outputs {
     Tensors(Vec<Tensor>),
     Values(Vec<Datum>),
+}
+
+impl Outputs {
+    pub(crate) fn into_values(self) -> Vec<Datum> {
+        match self {
+            Self::Tensors(tensors) => tensors.into_iter().map(Datum::from).collect(),
+            Self::Values(values) => values,
+        }
+    }
 }
 
 pub(crate) struct Run<'a, 'b> {
@@ -92,13 +102,12 @@ impl Run<'_, '_> {
             outputs.push(Tensor::zeros(ty.clone()).map_err(Error::from)?);
         }
         self.execute(&compiled, values, &mut outputs)?;
-        let outputs =
-            if compiled.results.iter().enumerate().all(|(index, carry)| *carry == Carry::Output(index)) {
-                Outputs::Tensors(outputs)
-            } else {
-                let outputs: Few<_> = outputs.into_iter().map(Datum::from).collect();
-                Outputs::Values(compiled.results.iter().map(|carry| owned(carry, values, &outputs)).collect())
-            };
+        let outputs = if compiled.makes_its_results() {
+            Outputs::Tensors(outputs)
+        } else {
+            let outputs: Few<_> = outputs.into_iter().map(Datum::from).collect();
+            Outputs::Values(compiled.results.iter().map(|carry| owned(carry, values, &outputs)).collect())
+        };
         self.release(values);
         Ok(outputs)
     }
@@ -128,7 +137,7 @@ impl Run<'_, '_> {
         admit.map_or(Ok(()), |mut admit| admit(compiled.cost)).map(|()| compiled)
     }
 
-    fn execute(
+    pub(crate) fn execute(
         &mut self,
         compiled: &Compiled,
         values: &[Feed<'_>],

@@ -3,28 +3,39 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use ingot_graph::{Carry, Datum, Error, Result, SourceId, SourceModel, StageInput, ValueInfo};
-use ingot_program::{Observer, RunError};
+use ingot_program::{Observer, Resident, RunError};
 use ingot_tensor::{Tensor, TensorType, TensorView};
 
 use crate::budget::Budget;
+use crate::buffers::Buffers;
 use crate::compiler::{Compiled, Compiler, Start};
 use crate::feeds::{self, Feed, Few};
 use crate::fork::{lock, without_fork};
 use crate::run::{Outputs, Run, Workspace};
+use crate::timings::Clocks;
 use crate::watch::{Watch, Watcher};
-use crate::{Model, Options, Statistics};
+use crate::{Binding, DeviceKind, Input, Model, Options, Statistics, Timings};
+
+/// What long work calls now and then, to learn whether it is still wanted. An error ends the work.
+pub type Check<'a> = &'a mut dyn FnMut() -> Result<()>;
 
 /// A model that is ready to run on one device.
 ///
 /// The first run with a set of input shapes compiles for them; later ones allocate only their outputs.
-/// Any number of threads may run one session at once, and a forked process may go on using it.
+/// Any number of threads may run one session at once, and a forked process may go on using it. Clones are
+/// the same session.
+#[derive(Clone)]
 pub struct Session {
     model: Model,
-    compiler: Compiler,
+    device: DeviceKind,
+    compiler: Arc<Compiler>,
     entry: Start,
-    max_memory: Option<usize>,
+    pub(crate) max_memory: Option<usize>,
     #[expect(clippy::vec_box, reason = "every run moves one out and back")]
-    workspaces: Mutex<Vec<Box<Workspace>>>,
+    workspaces: Arc<Mutex<Vec<Box<Workspace>>>>,
+    /// For runs on device tensors that have no binding of the caller's.
+    buffers: Arc<Mutex<Vec<Buffers>>>,
+    pub(crate) clocks: Arc<Clocks>,
 }
 
 /// What a run will cost, as far as the types of its inputs tell.
@@ -70,10 +81,13 @@ impl Session {
         model.check_supported()?;
         let session = Self {
             model: model.clone(),
-            compiler,
+            device: options.device,
+            compiler: compiler.into(),
             entry,
             max_memory: options.max_memory,
-            workspaces: Mutex::default(),
+            workspaces: Arc::default(),
+            buffers: Arc::default(),
+            clocks: Arc::default(),
         };
         if let Some(types) = model.inputs().iter().map(ValueInfo::static_type).collect::<Option<Vec<_>>>() {
             session.first_segment(&typed(&types))?;
@@ -84,6 +98,11 @@ impl Session {
     /// The model that it runs.
     pub fn model(&self) -> &Model {
         &self.model
+    }
+
+    /// Where it runs.
+    pub fn device(&self) -> DeviceKind {
+        self.device
     }
 
     /// The values that a run must be given.
@@ -99,6 +118,21 @@ impl Session {
     /// What it has compiled so far.
     pub fn statistics(&self) -> Statistics {
         self.compiler.statistics()
+    }
+
+    /// How long its runs, and its bindings' copies, have taken.
+    pub fn timings(&self) -> Timings {
+        self.clocks.read()
+    }
+
+    /// Forgets those times.
+    pub fn reset_timings(&self) {
+        self.clocks.reset();
+    }
+
+    /// Puts inputs, in the order of [`Self::inputs`], on the device for any number of runs, and compiles for them.
+    pub fn bind(&self, inputs: &[Input<'_>]) -> Result<Binding> {
+        Binding::new(self, inputs)
     }
 
     /// Runs the model on inputs in the order of [`Self::inputs`], and returns all of its outputs.
@@ -150,10 +184,12 @@ impl Session {
         inputs: &[Feed<'_>],
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<Datum>> {
-        Ok(match self.run_with(&mut inputs.iter().cloned().collect(), None, check)? {
-            Outputs::Tensors(tensors) => tensors.into_iter().map(Datum::from).collect(),
-            Outputs::Values(values) => values,
-        })
+        self.run_with(&mut inputs.iter().cloned().collect(), None, check).map(Outputs::into_values)
+    }
+
+    /// Like [`Self::run_checking`], for inputs that may lie on a device. The outputs are on the host.
+    pub fn run_from_device(&self, inputs: &[Input<'_>], check: Check<'_>) -> Result<Vec<Datum>> {
+        borrowing(&self.buffers, |buffers| buffers.run(self, inputs, check))
     }
 
     /// Compiles for inputs of these types without running, and says what a run will cost.
@@ -193,6 +229,48 @@ impl Session {
         })
     }
 
+    /// The segment that makes all outputs from tensors of these types, if one does.
+    pub(crate) fn whole_segment(
+        &self,
+        types: impl Iterator<Item = Option<TensorType>>,
+    ) -> Result<Option<Arc<Compiled>>> {
+        let Some(types) = types.collect::<Option<Few<_>>>() else { return Ok(None) };
+        let compiled = self.first_segment(&typed(&types))?;
+        self.max_memory
+            .map(|limit| Budget::new(limit).admit(self.entry.key, compiled.cost, 0))
+            .transpose()?;
+        Ok((compiled.next.is_none() && compiled.makes_its_results()).then_some(compiled))
+    }
+
+    /// Runs a [whole segment](Self::whole_segment) on the host's memory.
+    pub(crate) fn run_whole(
+        &self,
+        whole: &Compiled,
+        inputs: &[Feed<'_>],
+        outputs: &mut [Tensor],
+        check: Check<'_>,
+    ) -> Result<()> {
+        self.timed(|| {
+            borrowing(&self.workspaces, |workspace| {
+                let mut run =
+                    Run { compiler: &self.compiler, workspace, budget: None, observer: None, check };
+                run.execute(whole, inputs, outputs)
+            })
+        })
+    }
+
+    /// Runs a [whole segment](Self::whole_segment) on the GPU's memory.
+    pub(crate) fn run_resident(
+        &self,
+        whole: &Compiled,
+        inputs: &[&dyn Resident],
+        outputs: &[&dyn Resident],
+        check: Check<'_>,
+    ) -> Result<()> {
+        let Some(executable) = &whole.executable else { return Ok(()) };
+        self.timed(|| executable.run_resident(inputs, outputs, check))
+    }
+
     fn first_segment(&self, inputs: &[StageInput<'_>]) -> Result<Arc<Compiled>> {
         let mut admit =
             self.max_memory.map(|limit| move |cost| Budget::new(limit).admit(self.entry.key, cost, 0));
@@ -221,23 +299,38 @@ impl Session {
         }
     }
 
-    fn run_with(
+    pub(crate) fn run_with(
         &self,
         inputs: &mut Few<Feed<'_>>,
         observer: Option<&mut dyn Observer>,
         check: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Outputs> {
         feeds::check(self.inputs(), inputs)?;
-        let mut workspace = without_fork(|| lock(&self.workspaces).pop()).unwrap_or_default();
         let budget = self.max_memory.map(Budget::new);
-        let run = Run { compiler: &self.compiler, workspace: &mut workspace, budget, observer, check };
-        let outputs = run.finish(&self.entry, inputs);
-        without_fork(|| lock(&self.workspaces).push(workspace));
-        outputs.map_err(|RunError { error, origin }| match origin.sources().last() {
-            Some(&source) => error.within(self.model.node(source)),
-            None => error,
+        self.timed(|| {
+            borrowing(&self.workspaces, |workspace| {
+                Run { compiler: &self.compiler, workspace, budget, observer, check }
+                    .finish(&self.entry, inputs)
+            })
         })
     }
+
+    /// Counts a run's time, or says in which of the model's nodes it failed.
+    fn timed<T>(&self, run: impl FnOnce() -> Result<T, RunError>) -> Result<T> {
+        let locate = |RunError { error, origin }| match origin.sources().last() {
+            Some(&source) => error.within(self.model.node(source)),
+            None => error,
+        };
+        self.clocks.compute.time(|| run().map_err(locate))
+    }
+}
+
+/// Lends `work` one of the things in `idle`, or a new one, which then joins them.
+fn borrowing<T: Default, R>(idle: &Mutex<Vec<T>>, work: impl FnOnce(&mut T) -> R) -> R {
+    let mut lent = without_fork(|| lock(idle).pop()).unwrap_or_default();
+    let result = work(&mut lent);
+    without_fork(|| lock(idle).push(lent));
+    result
 }
 
 fn typed(types: &[TensorType]) -> Vec<StageInput<'static>> {
