@@ -171,3 +171,61 @@ def test_one_run_of_a_model_that_computes_nothing(device, visit):
         "page.html",
     )
     assert part(visit(), "Latency").locator("rect").count() == 1
+
+
+def compared(*arguments, status=1):
+    done = invoke("compare", *arguments, "--report", "page.html", "--json")
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_compare_points_at_the_node_that_diverges(visit):
+    names = ["first", *MARKUP, "last"]
+    found = compared(chain(names, "bad.onnx", spoiled="<script>"), chain(names), "--layers")
+    page = visit()
+    assert page.locator(".verdict > b").inner_text() == "Failed"
+    assert "Results first diverge at <script> (MatMul)" in page.locator(".verdict").inner_text()
+
+    layers = part(page, "Error by layer")
+    assert names_in(layers) == ["<script>", *(name for name in names if name != "<script>")]
+    assert layers.locator(".note").text_content() == "<script>"
+    assert layers.locator("circle.failed").count() == layers.locator("tr.failed").count() == 1
+    # Weights half as large again make a result half as large again, which the last layer only inherits.
+    spoiled, last = (
+        row.locator("td").all_text_contents()
+        for row in (layers.locator("tbody tr").first, layers.locator("tbody tr").last)
+    )
+    assert spoiled[2:5] == ["5.00e-1", "0", "5.00e-1"]
+    assert last[2:5] == ["0", "5.00e-1", "5.00e-1"]
+
+    (output,), shown = found["outputs"], part(page, "Outputs")
+    assert output["cause"] in shown.inner_text()
+    assert f"Worst element, at {output['worst']['index']}" in shown.inner_text()
+    assert shown.locator(".histogram div").all_text_contents() == [
+        str(bin["count"]) for bin in output["histogram"]
+    ]
+    remedy = shown.locator(".card", has_text="Would pass with").locator(".value").inner_text()
+    assert invoke("compare", "bad.onnx", "model.onnx", *remedy.split()).returncode == 0
+    assert part(page, "Own error of <script>").is_visible()
+
+
+def test_one_bad_layer_shows_among_a_thousand_even_as_nan(visit):
+    names = [f"layer{number}" for number in range(1000)]
+    compared(chain(names, "bad.onnx", spoiled="layer777", factor=np.nan), chain(names), "--layers")
+    layers = part(visit(color_scheme="dark"), "Error by layer")
+    assert "layer777" in layers.locator("circle.failed title").first.text_content()
+    assert names_in(layers)[0] == "layer777"
+
+
+@pytest.mark.parametrize("flags", [[], ["--layers"]], ids=str)
+def test_a_comparison_that_passes(flags, visit):
+    compared(DIGITS, DIGITS, *flags, status=0)
+    page = visit()
+    assert page.locator(".verdict > b").inner_text() == "Passed"
+    assert (part(page, "Error by layer").count(), page.locator("tr.failed").count()) == (len(flags), 0)
+
+
+def test_a_comparison_of_nothing_says_why(visit):
+    found = compared(chain(["<b>"], "other.onnx"), chain(["<i>"]))
+    assert found["problems"]
+    assert visit().locator(".verdict p").all_text_contents()[: len(found["problems"])] == found["problems"]
