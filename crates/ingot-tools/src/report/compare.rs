@@ -21,10 +21,10 @@ pub fn compare_page(report: &CompareReport) -> String {
             @for problem in &report.problems { p { (problem) } }
             @if !report.outputs.is_empty() {
                 p {
-                    (report.outputs.len() - failed().count()) " of " (counted(report.outputs.len(), "output"))
-                    " agreed, in " (counted(report.samples, "sample")) "."
+                    "Compared " (counted(report.outputs.len(), "output")) " in " (counted(report.samples, "sample"))
+                    ", and " @match failed().count() { 0 => "none", count => (count) } " failed."
                     @if report.samples > 1 && !report.failed_samples.is_empty() {
-                        " An output failed in " (report.failed_samples.len()) " of them, first in sample "
+                        " Failures are in " (counted(report.failed_samples.len(), "sample")) ", the first being number "
                         (report.failed_samples[0]) "."
                     }
                 }

@@ -19,9 +19,10 @@ pub(super) fn error_by_layer(report: &LayerReport) -> Markup {
         Number("Own"),
         Number("Inherited"),
         Number("Total"),
-        Number("Total, absolute"),
+        Number("Absolute"),
         Text("Kernel"),
         Text("Tensor"),
+        Text("Type"),
         Text("Nodes"),
     ];
     let scaled = |size: &LayerError| number(size.scaled, error);
@@ -35,7 +36,8 @@ pub(super) fn error_by_layer(report: &LayerReport) -> Markup {
                 (scaled(&layer.total))
                 (number(layer.total.absolute, error))
                 td { (layer.kernel.as_deref().unwrap_or_default()) }
-                td.words { code { (layer.tensor) } " " small { (tensor_type(layer.dtype, &layer.shape)) } }
+                td.words { code { (layer.tensor) } }
+                td { small { (tensor_type(layer.dtype, &layer.shape)) } }
                 (nodes(&layer.nodes))
             }
         }
@@ -50,7 +52,7 @@ pub(super) fn error_by_layer(report: &LayerReport) -> Markup {
         (table(&columns, rows.into_iter().map(row)))
     };
     let explanation = "The largest error in each layer, as a part of its largest expected magnitude. Its own error is what \
-                       its nodes make of the same inputs on both sides; the rest it inherits. Layers that fail come first \
+                       its nodes make of the same inputs on both sides; the rest it inherits. Absolute is the total, unscaled. Layers that fail come first \
                        in the table.";
     section("Error by layer", explanation, body)
 }
