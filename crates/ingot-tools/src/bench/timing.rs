@@ -29,7 +29,7 @@ impl Timing {
     }
 }
 
-/// Times one run, from inputs in the host's memory to outputs there. The CPU uses both in place, and copies nothing.
+/// Times one run, from inputs in the host's memory to outputs there. The CPU copies nothing.
 fn time_run(engine: &Engine, inputs: &[TensorView<'_>]) -> Result<Timing> {
     let start = Instant::now();
     let _outputs = engine.run(inputs)?;

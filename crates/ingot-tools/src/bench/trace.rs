@@ -77,7 +77,9 @@ impl Trace<'_> {
                 "result": command.result.to_string(),
                 "multiply_adds": command.multiply_adds,
             });
-            let slice = json!({"ph": "X", "name": name, "cat": step.kernel, "ts": time, "dur": length, "args": details});
+            let slice = json!({
+                "ph": "X", "name": name, "cat": step.kernel, "ts": time, "dur": length, "args": details,
+            });
             self.event(COMMANDS, slice)?;
             self.event(
                 COMMANDS,

@@ -48,6 +48,8 @@ fn headlines(result: &Measurement) -> Markup {
             .collect::<Vec<_>>()
             .join(" · ")
     };
+    let spread = list(&[("min", latency.min), ("p90", latency.p90), ("p99", latency.p99)]);
+    let start = list(&[("read", first.read), ("prepare", first.prepare), ("run", first.run)]);
     let (up, down) = (result.to_device_ms.median, result.from_device_ms.median);
     html! {
         p.explanation {
@@ -55,7 +57,7 @@ fn headlines(result: &Measurement) -> Markup {
             (inputs(&subject.inputs))
         }
         .cards {
-            (card("Median latency", &time(latency.median), &list(&[("min", latency.min), ("p90", latency.p90), ("p99", latency.p99)])))
+            (card("Median latency", &time(latency.median), &spread))
             (card(
                 "Throughput",
                 &format!("{} items/s", figure(result.items_per_second)),
@@ -64,7 +66,7 @@ fn headlines(result: &Measurement) -> Markup {
             @if result.copies() {
                 (card("Copies", &time(up + down), &list(&[("to the device", up), ("from it", down)])))
             }
-            (card("First result", &time(first.total), &list(&[("read", first.read), ("prepare", first.prepare), ("run", first.run)])))
+            (card("First result", &time(first.total), &start))
             @if let Some(plan) = &memory.planned {
                 @let parts = format!("weights {} · arena {}", size(plan.constant_bytes), size(plan.arena_bytes));
                 (card("Peak memory", &size(plan.peak_bytes), &parts))

@@ -95,7 +95,7 @@ impl Chart {
         rounded(TOP + self.height * (1.0 - self.up.share(value)))
     }
 
-    /// A bar between two values of each axis, which shows `hint` under the pointer. However small, it can be seen.
+    /// A bar between two values of each axis, never too small to see, with `hint` under the pointer.
     pub(super) fn bar(&self, class: &str, across: [f64; 2], up: [f64; 2], hint: &str) -> Markup {
         let ([left, right], [bottom, top]) = (across.map(|x| self.x(x)), up.map(|y| self.y(y)));
         let width = ((right - left) * 0.84).clamp(1.0, 64.0);

@@ -21,11 +21,12 @@ pub fn compare_page(report: &CompareReport) -> String {
             @for problem in &report.problems { p { (problem) } }
             @if !report.outputs.is_empty() {
                 p {
-                    "Compared " (counted(report.outputs.len(), "output")) " in " (counted(report.samples, "sample"))
+                    "Compared " (counted(report.outputs.len(), "output"))
+                    " in " (counted(report.samples, "sample"))
                     ", and " @match failed().count() { 0 => "none", count => (count) } " failed."
                     @if report.samples > 1 && !report.failed_samples.is_empty() {
-                        " Failures are in " (counted(report.failed_samples.len(), "sample")) ", the first being number "
-                        (report.failed_samples[0]) "."
+                        " Failures are in " (counted(report.failed_samples.len(), "sample"))
+                        ", the first being number " (report.failed_samples[0]) "."
                     }
                 }
             }
@@ -34,12 +35,16 @@ pub fn compare_page(report: &CompareReport) -> String {
         }))
         @if let Some(layers) = &report.layers { (error_by_layer(layers)) }
         @if let Some(Culprit { node, tensor, difference, .. }) = culprit {
-            (section(&format!("Own error of {}", node.name), &format!("In the tensor {tensor}."), details(difference)))
+            @let heading = format!("Own error of {}", node.name);
+            (section(&heading, &format!("In the tensor {tensor}."), details(difference)))
         }
         @if !report.outputs.is_empty() {
             (section("Outputs", "Each in the sample where it was worst.", html! {
                 (outputs(&report.outputs))
-                @for output in failed().take(DETAILED_OUTPUTS) { h3 { (output.name) } (details(&output.difference)) }
+                @for output in failed().take(DETAILED_OUTPUTS) {
+                    h3 { (output.name) }
+                    (details(&output.difference))
+                }
             }))
         }
     };
@@ -48,15 +53,21 @@ pub fn compare_page(report: &CompareReport) -> String {
 
 fn blame(culprit: &Culprit) -> Markup {
     let name = html! { b { code { (culprit.node.name) } } " (" (culprit.node.operator) ")" };
-    let list = |names: Vec<&String>| html! { @for (index, name) in names.iter().enumerate() { @if index > 0 { ", " } code { (name) } } };
+    let list = |names: Vec<&String>| {
+        html! { @for (index, name) in names.iter().enumerate() { @if index > 0 { ", " } code { (name) } } }
+    };
     html! {
         @match culprit.cause {
-            Cause::Node => { "Results first diverge at " (name) ", which gives a wrong result from the right inputs." }
+            Cause::Node => {
+                "Results first diverge at " (name) ", which gives a wrong result from the right inputs."
+            }
             Cause::Fusion => {
                 "Results first diverge at " (name) ", which is right on its own, and wrong in the fusion of "
                 (list(culprit.fused.iter().map(|node| &node.name).collect())) "."
             }
-            Cause::Accumulation => { "No layer fails by itself, but their errors add up. The largest is that of " (name) "." }
+            Cause::Accumulation => {
+                "No layer fails by itself, but their errors add up. The largest is that of " (name) "."
+            }
         }
         @if !culprit.rewrites.is_empty() {
             " It passes without any one of these rewrites: " (list(culprit.rewrites.iter().collect())) "."
@@ -109,7 +120,8 @@ fn details(difference: &Difference) -> Markup {
             @let magnitude = format!("among magnitudes up to {}", error(difference.scale));
             (card("Largest error", &error(difference.size().absolute), &magnitude))
             @if let Some(worst) = &difference.worst {
-                (card(&format!("Worst element, at {:?}", worst.index), &worst.actual.to_string(), &format!("expected {}", worst.expected)))
+                @let name = format!("Worst element, at {:?}", worst.index);
+                (card(&name, &worst.actual.to_string(), &format!("expected {}", worst.expected)))
             }
             @if let Some((first, others)) = remedies.split_first() {
                 @let others: String = others.iter().map(|other| format!("or {other}, ")).collect();

@@ -30,12 +30,14 @@ pub(super) fn distribution(results: &[Measurement], labels: &[String]) -> Markup
             @let at = |share: f64| bottom + (top - bottom) * share;
             g class={ "c" (row % 6) } { (histogram(&chart, result, [bottom, at(0.68)])) }
             @if results.len() == 1 {
-                @for (name, ms, share) in [("p99", latency.p99, 0.8), ("p90", latency.p90, 0.9), ("median", latency.median, 1.0)] {
+                @let marked = [("p99", latency.p99), ("p90", latency.p90), ("median", latency.median)];
+                @for ((name, ms), share) in marked.into_iter().zip([0.8, 0.9, 1.0]) {
                     (chart.upright(ms, [bottom, at(share)], &format!("{name} {}", time(ms))))
                 }
             } @else {
                 (chart.floor(bottom))
-                (chart.upright(latency.median, [bottom, at(0.92)], &format!("{label} · {}", time(latency.median))))
+                @let label = format!("{label} · {}", time(latency.median));
+                (chart.upright(latency.median, [bottom, at(0.92)], &label))
             }
         }
     };

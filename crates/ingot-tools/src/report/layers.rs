@@ -51,9 +51,9 @@ pub(super) fn error_by_layer(report: &LayerReport) -> Markup {
         (chart(report))
         (table(&columns, rows.into_iter().map(row)))
     };
-    let explanation = "The largest error in each layer, as a part of its largest expected magnitude. Its own error is what \
-                       its nodes make of the same inputs on both sides; the rest it inherits. Absolute is the total, unscaled. Layers that fail come first \
-                       in the table.";
+    let explanation = "The largest error in each layer, as a part of its largest expected magnitude. Its own \
+                       error is what its nodes make of the same inputs on both sides; the rest it inherits. \
+                       Absolute is the total, unscaled. Layers that fail come first in the table.";
     section("Error by layer", explanation, body)
 }
 
@@ -91,7 +91,8 @@ fn chart(report: &LayerReport) -> Markup {
             (chart.upright(culprit.layer as f64 + 0.5, [low, high], &culprit.node.name))
         }
         @for (_, index, layer) in greatest(layers, own).filter(|(.., layer)| own(layer) != 0.0) {
-            circle.c0[layer.passed].failed[!layer.passed] cx=(chart.x(index as f64 + 0.5)) cy=(chart.y(layer.own.scaled))
+            circle.c0[layer.passed].failed[!layer.passed]
+                cx=(chart.x(index as f64 + 0.5)) cy=(chart.y(layer.own.scaled))
                 r=(if layer.passed { 2.5 } else { 5.0 }) { title { (hint(index, layer)) } }
         }
     };

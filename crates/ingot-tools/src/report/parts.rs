@@ -47,7 +47,8 @@ pub(super) fn card(name: &str, value: &str, detail: &str) -> Markup {
 
 /// The outcome of a check.
 pub(super) fn verdict(passed: bool, text: Markup) -> Markup {
-    html! { .verdict.passed[passed].failed[!passed] { b { (if passed { "Passed" } else { "Failed" }) } div { (text) } } }
+    let word = if passed { "Passed" } else { "Failed" };
+    html! { .verdict.passed[passed].failed[!passed] { b { (word) } div { (text) } } }
 }
 
 /// The same in a table's cell.
@@ -58,7 +59,11 @@ pub(super) fn outcome(passed: bool) -> Markup {
 
 /// The inputs, to end a line with.
 pub(super) fn inputs(inputs: &[InputOrigin]) -> Markup {
-    html! { @for input in inputs { " · " (input.name) " " (tensor_type(input.dtype, &input.shape)) ", " (input.source) } }
+    html! {
+        @for input in inputs {
+            " · " (input.name) " " (tensor_type(input.dtype, &input.shape)) ", " (input.source)
+        }
+    }
 }
 
 /// The meaning of a chart's colours, by their classes.
@@ -111,5 +116,9 @@ pub(super) fn number(value: impl Into<Option<f64>>, show: impl FnOnce(f64) -> St
 
 /// A cell with the user's nodes. The filter finds them by name and by operator.
 pub(super) fn nodes(nodes: &[Node]) -> Markup {
-    html! { td.nodes { div { @for node in nodes { span { code { (node.name) } " " small { (node.operator) } } " " } } } }
+    html! {
+        td.nodes { div {
+            @for node in nodes { span { code { (node.name) } " " small { (node.operator) } } " " }
+        } }
+    }
 }

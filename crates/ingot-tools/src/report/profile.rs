@@ -7,7 +7,7 @@ use super::parts::Column::{Number, Text};
 use super::parts::{legend, nodes, number, section, table};
 use super::units::{figure, percent, size, size_unit, tensor_type, time, time_unit};
 use crate::bench::milliseconds;
-use crate::profile::{Profile, StepProfile, node_names};
+use crate::profile::{KernelProfile, Profile, StepProfile, node_names};
 
 /// The slowest kernels have a colour each, and the rest share the last.
 const COLOURS: [&str; 7] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6"];
@@ -17,6 +17,10 @@ fn colour(profile: &Profile, kernel: &str) -> &'static str {
     COLOURS[rank.unwrap_or(usize::MAX).min(COLOURS.len() - 1)]
 }
 
+fn hint(index: usize, step: &StepProfile, figure: &str) -> String {
+    format!("{}. {}\n{}, {figure}", index + 1, node_names(&step.nodes), step.work())
+}
+
 pub(super) fn time_by_layer(profile: &Profile) -> Markup {
     let share = |ms: f64| ms / profile.total.ms;
     let slowest = profile.steps.iter().map(|step| step.cost.ms).fold(0.0, f64::max);
@@ -24,7 +28,7 @@ pub(super) fn time_by_layer(profile: &Profile) -> Markup {
     let chart = Chart { across: Axis::numbered(profile.steps.len()), up, height: 190.0 };
     let bars = html! {
         @for (span, index, step) in greatest(&profile.steps, |step| step.cost.ms) {
-            @let hint = format!("{}. {}\n{}, {}", index + 1, node_names(&step.nodes), step.work(), time(step.cost.ms));
+            @let hint = hint(index, step, &time(step.cost.ms));
             (chart.bar(colour(profile, &step.kernel), span.map(|edge| edge as f64), [0.0, step.cost.ms], &hint))
         }
     };
@@ -57,11 +61,12 @@ pub(super) fn time_by_layer(profile: &Profile) -> Markup {
     steps.sort_by(|a, b| b.1.cost.ms.total_cmp(&a.1.cost.ms));
 
     let kernels = profile.kernels.iter().map(|kernel| (colour(profile, &kernel.kernel), kernel));
+    let label = |kernel: &KernelProfile| format!("{} {}", kernel.kernel, percent(share(kernel.cost.ms)));
     let body = html! {
         .shares { @for (colour, kernel) in kernels.clone() {
             i class=(colour) style={ "flex:" (100.0 * share(kernel.cost.ms)) } title=(kernel.kernel) {}
         } }
-        (legend(kernels.map(|(colour, kernel)| (colour, format!("{} {}", kernel.kernel, percent(share(kernel.cost.ms)))))))
+        (legend(kernels.map(|(colour, kernel)| (colour, label(kernel)))))
         (chart.draw("Time by layer", &in_order("steps", profile.steps.len()), bars))
         (table(&columns, steps.into_iter().map(row)))
     };
@@ -91,22 +96,22 @@ pub(super) fn arena(profile: &Profile) -> Markup {
         @for ([_, until], command) in &groups { "V" (chart.y(command.live_bytes as f64)) "H" (chart.x(*until)) }
         "V" (chart.y(0.0))
     };
+    let highest = groups.iter().find(|(_, command)| peak > 0 && command.live_bytes == peak);
     let marks = html! {
         path.area.c2 d=(outline) {}
         @for (span, command) in &groups {
-            @let step = &profile.steps[command.step];
-            @let hint = format!("{}. {}\n{}", command.step + 1, node_names(&step.nodes), size(command.live_bytes));
+            @let hint = hint(command.step, &profile.steps[command.step], &size(command.live_bytes));
             (chart.bar("hover", *span, [0.0, command.live_bytes as f64], &hint))
         }
-        @if let Some(([from, _], command)) = groups.iter().find(|(_, command)| peak > 0 && command.live_bytes == peak) {
+        @if let Some(([from, _], command)) = highest {
             (chart.upright(*from, [0.0, top], &format!("peak {} at step {}", size(peak), command.step + 1)))
         }
     };
     let explanation = match peak {
         0 => "This model needs no arena: its commands write straight into its outputs.",
         _ => {
-            "The part of the arena that holds values while each command of one run computes. The rest of it is gaps, \
-              and the kernels' own working space."
+            "The part of the arena that holds values while each command of one run computes. The rest of it \
+             is gaps, and the kernels' own working space."
         }
     };
     section("Arena over time", explanation, chart.draw("Arena over time", "time spent in commands", marks))
