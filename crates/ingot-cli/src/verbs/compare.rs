@@ -239,7 +239,11 @@ fn show_culprit(culprit: &Culprit, layer: &Layer, page: &mut Page) {
         Cause::Node => format!("First diverging node: {name} ({operator})"),
         Cause::Fusion => format!(
             "First diverging node: {name} ({operator}), only in the fusion of {}",
-            node_names(&culprit.fused)
+            node_names(&culprit.nodes)
+        ),
+        Cause::Group => format!(
+            "First diverging nodes, with no tensor between them on the other side: {}",
+            node_names(&culprit.nodes)
         ),
         Cause::Accumulation => {
             format!("No layer fails alone, but errors add up. The largest is that of {name} ({operator})")

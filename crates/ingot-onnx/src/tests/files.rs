@@ -12,7 +12,7 @@ use crate::proto::StringStringEntryProto;
 use crate::proto::tensor_proto::DataLocation;
 
 /// Large enough to stay in its file.
-fn weight() -> Tensor {
+pub(super) fn weight() -> Tensor {
     Tensor::vector(&(0..5000).map(|index| index as f32).collect::<Vec<_>>())
 }
 
@@ -20,7 +20,7 @@ fn returning(tensor: TensorProto) -> Vec<u8> {
     graph(&[], [], tensor.name()).storing(tensor).file(18)
 }
 
-fn external(name: &str, fields: &[(&str, &str)]) -> TensorProto {
+pub(super) fn external(name: &str, fields: &[(&str, &str)]) -> TensorProto {
     let entry = |&(key, value): &(&str, &str)| StringStringEntryProto {
         key: Some(key.into()),
         value: Some(value.into()),
@@ -33,14 +33,14 @@ fn external(name: &str, fields: &[(&str, &str)]) -> TensorProto {
     }
 }
 
-fn write(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+pub(super) fn write(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
     let path = folder.join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, bytes).unwrap();
     path
 }
 
-fn outputs(path: &Path) -> Result<Vec<Tensor>> {
+pub(super) fn outputs(path: &Path) -> Result<Vec<Tensor>> {
     Ok(run(&Model::open(path)?, &[])?.outputs)
 }
 

@@ -4,6 +4,7 @@
 
 mod files;
 mod hostile;
+mod saving;
 mod segments;
 mod structure;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ingot::{Error, Model, Precision, Result, Tensor};
+use ingot::{DType, Error, Model, Precision, Result, Tensor};
 use serde::Serialize;
 
 use super::Difference;
@@ -11,8 +11,11 @@ use super::Difference;
 /// The default `rtol`, and the default `atol` as a part of the largest finite expected magnitude.
 const TOLERANCE: f64 = 1e-4;
 
-/// The same at precision 16, where errors of up to 5e-3 of that magnitude are normal.
+/// The same at precision 16, where errors of up to 5e-3 of that magnitude are normal, and for the types of 16 bits,
+/// whose neighbouring values are further apart than the usual tolerance.
 const WIDE_TOLERANCE: f64 = 1e-2;
+
+const HALVES: [DType; 2] = [DType::F16, DType::BF16];
 
 const QUANTILE: f64 = 0.99;
 const MIN_COSINE: f64 = 0.999;
@@ -125,7 +128,7 @@ enum Method {
 #[derive(Clone)]
 pub struct Check {
     method: Method,
-    default_tolerance: f64,
+    precision: Precision,
     atol: ByName<f64>,
     rtol: ByName<f64>,
     statistic: ByName<Statistic>,
@@ -149,7 +152,7 @@ impl Check {
         let statistics = "elemwise, max, mean, median or quantile";
         let check = Self {
             method: method(options)?,
-            default_tolerance: if precision == Precision::Bits16 { WIDE_TOLERANCE } else { TOLERANCE },
+            precision,
             atol: bound("--atol", &options.atol)?,
             rtol: bound("--rtol", &options.rtol)?,
             statistic: ByName::parse("--check-error-stat", &options.statistic, statistics, |_| true)?,
@@ -192,11 +195,17 @@ impl Check {
         numbers.into_iter().flat_map(ByName::names).chain(self.statistic.names()).chain(self.top_k.names())
     }
 
-    /// Says that the default tolerances are wider than usual, if they are and any is used.
-    pub fn note(&self) -> Option<String> {
+    /// Says so if default tolerances are used that are wider than usual, for tensors of these types.
+    pub fn note<'a>(&self, mut dtypes: impl Iterator<Item = &'a str>) -> Option<String> {
         let uses_default = self.atol.named("").is_none() || self.rtol.named("").is_none();
-        (self.default_tolerance != TOLERANCE && self.method == Method::Tolerance && uses_default).then(|| {
-            format!("precision 16 widens the default tolerances from {TOLERANCE:e} to {WIDE_TOLERANCE:e}")
+        let cause = match self.precision {
+            Precision::Bits16 => "at precision 16".into(),
+            Precision::Bits32 => {
+                format!("for {}", dtypes.find(|&name| HALVES.iter().any(|half| half.name() == name))?)
+            }
+        };
+        (self.method == Method::Tolerance && uses_default).then(|| {
+            format!("{cause}, the default tolerances are widened from {TOLERANCE:e} to {WIDE_TOLERANCE:e}")
         })
     }
 
@@ -210,10 +219,15 @@ impl Check {
     }
 
     /// What a tensor must meet. `scale` is its largest finite expected magnitude.
-    pub(super) fn criterion(&self, name: &str, is_float: bool, shape: &[usize], scale: f64) -> Criterion {
+    pub(super) fn criterion(&self, name: &str, dtype: DType, shape: &[usize], scale: f64) -> Criterion {
+        let is_float = dtype.is_float();
         // Integers get only the slack that names them.
         let unnamed = if is_float { "" } else { name };
-        let default = if is_float { self.default_tolerance } else { 0.0 };
+        let default = match dtype {
+            _ if !is_float => 0.0,
+            _ if self.precision == Precision::Bits16 || HALVES.contains(&dtype) => WIDE_TOLERANCE,
+            _ => TOLERANCE,
+        };
         let slack = |option: &ByName<f64>| option.named(name).or(option.named(unnamed));
         match self.method {
             _ if !is_float && self.names().all(|(_, named)| named != name) => Criterion::Equal,
@@ -303,5 +317,31 @@ impl<T: Copy + FromStr> ByName<T> {
 
     fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.values.iter().filter(|(name, _)| !name.is_empty()).map(|(name, _)| (self.flag, name.as_str()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::empty;
+
+    use super::*;
+
+    /// The CPU has no precision 16, so the tests of the command cannot show this.
+    #[test]
+    fn precision_16_widens_only_the_defaults_and_says_so() {
+        let passes = |check: &Check, error: f32| {
+            let [actual, expected] = [error, 0.0].map(|value| Tensor::vector(&[100.0, value]));
+            Difference::new("y", actual.view(), expected.view(), check).passed
+        };
+        let [narrow, wide] = [Precision::Bits32, Precision::Bits16]
+            .map(|bits| Check::new(&CheckOptions::default(), bits).unwrap());
+        assert!(!passes(&narrow, 0.5) && passes(&wide, 0.5) && !passes(&wide, 2.0));
+        assert_eq!(narrow.note(empty()), None);
+        assert!(wide.note(empty()).unwrap().contains("precision 16"));
+
+        let options = CheckOptions { atol: vec!["0.1".into()], rtol: vec!["0".into()], ..Default::default() };
+        let given = Check::new(&options, Precision::Bits16).unwrap();
+        assert!(!passes(&given, 0.5));
+        assert_eq!(given.note(empty()), None);
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use ingot::{Error, Options, Result, Tensor};
+use ingot::{Error, Options, Result, SourceId, Tensor};
 use rustc_hash::FxHashSet;
 
 use super::layers::Watch;
-use super::route::route;
+use super::route::{route, without_constants};
 use super::{Cause, Culprit, Difference};
 use crate::piece::{Piece, Runner, shrink};
 
@@ -22,50 +22,43 @@ pub(super) struct Suspect {
     pub(super) difference: Difference,
 }
 
+/// Some nodes that were run on both sides, from the same inputs.
+struct Trial {
+    nodes: Vec<SourceId>,
+    tensor: String,
+    difference: Difference,
+}
+
 impl Suspect {
     pub(super) fn narrow(self, watch: Watch<'_>) -> Result<Culprit> {
         let model = &watch.subject.model;
-        let (mut tensor, mut difference) = self.worst_node(watch)?;
-        let is_telling =
-            !difference.passed || difference.size().scaled >= TELLING_SHARE * self.difference.size().scaled;
-        let cause = match (self.difference.passed, is_telling) {
-            (true, _) => Cause::Accumulation,
-            (false, true) => Cause::Node,
-            (false, false) => Cause::Fusion,
-        };
-        let mut fused = Vec::new();
-        if cause == Cause::Fusion {
-            let mut fails = |piece: &Piece| {
-                (watch.progress)(0)?;
-                Ok(watch
-                    .oracle
-                    .run(piece)
-                    .is_ok_and(|expected| !watch.agrees(watch.subject, piece, &expected)))
-            };
-            let smallest = shrink(model, watch.oracle, &self.piece, &mut fails)?.piece;
-            fused = smallest.reach(model).nodes;
-            tensor = smallest.outputs[smallest.outputs.len() - 1].clone();
-            difference = self.difference.clone();
-            if !self.piece.outputs.contains(&tensor) {
-                difference = watch.measure(&Piece::to(&tensor, smallest.given))?.0;
+        let alone = self.worst_node(watch)?;
+        let share = alone.difference.size().scaled / self.difference.size().scaled;
+        let (cause, Trial { nodes, tensor, difference }) = match alone {
+            _ if self.difference.passed => (Cause::Accumulation, alone),
+            _ if alone.difference.passed && share < TELLING_SHARE => {
+                (Cause::Fusion, self.smallest_fusion(watch)?)
             }
-        }
+            _ if alone.nodes.len() > 1 => (Cause::Group, alone),
+            _ => (Cause::Node, alone),
+        };
         let node =
             model.outline().producer(&tensor).ok_or_else(|| Error::Internal("a layer has no node".into()))?;
+        let nodes = nodes.into_iter().filter(|_| matches!(cause, Cause::Fusion | Cause::Group));
         Ok(Culprit {
             layer: self.layer,
             node: model.node(node).into(),
             cause,
-            fused: fused.into_iter().map(|node| model.node(node).into()).collect(),
+            nodes: nodes.map(|node| model.node(node).into()).collect(),
             rewrites: if cause == Cause::Accumulation { Vec::new() } else { self.rewrites(watch)? },
             tensor,
             difference,
         })
     }
 
-    /// Turns the layer's fusions off by running each node alone, on the right inputs. Gives the result of the first
-    /// that fails, or else of the one with the largest error.
-    fn worst_node(&self, watch: Watch<'_>) -> Result<(String, Difference)> {
+    /// Turns the layer's fusions off by running each node alone, on the right inputs. Gives the first that fails, or
+    /// else the one with the largest error.
+    fn worst_node(&self, watch: Watch<'_>) -> Result<Trial> {
         let (model, end) = (&watch.subject.model, self.piece.outputs[0].as_str());
         let (outline, nodes) = (model.outline(), self.piece.reach(model).nodes);
         let used: FxHashSet<_> = nodes.iter().flat_map(|&node| outline.reads(node)).chain([end]).collect();
@@ -75,20 +68,39 @@ impl Suspect {
         let tensors: Vec<_> =
             nodes.iter().flat_map(|&node| outline.writes(node)).filter(is_stop).map(String::from).collect();
 
-        let (mut values, mut worst) = (self.piece.given.clone(), None::<(String, Difference)>);
+        let (mut values, mut worst) = (self.piece.given.clone(), None::<Trial>);
         for leg in route(model, watch.oracle, &self.piece.given, &tensors) {
-            let (difference, expected) = watch.measure(&Piece::to(leg.tensor, leg.inputs(&values)))?;
-            if !difference.passed {
-                return Ok((leg.tensor.into(), difference));
+            let (trial, expected) = watch.trial(&Piece::to(leg.tensor, leg.inputs(&values)))?;
+            if !trial.difference.passed {
+                return Ok(trial);
             }
-            if worst.as_ref().is_none_or(|(_, worst)| difference.size().is_worse_than(worst.size())) {
-                worst = Some((leg.tensor.into(), difference));
+            if worst
+                .as_ref()
+                .is_none_or(|worst| trial.difference.size().is_worse_than(worst.difference.size()))
+            {
+                worst = Some(trial);
             }
             values.insert(leg.tensor.into(), Arc::new(expected));
             leg.release(&mut values);
-            (watch.progress)(0)?;
         }
         worst.ok_or_else(|| Error::Internal("a layer has no tensor".into()))
+    }
+
+    /// The fewest of the layer's nodes that are wrong together.
+    fn smallest_fusion(&self, watch: Watch<'_>) -> Result<Trial> {
+        let mut fails = |piece: &Piece| {
+            (watch.progress)(0)?;
+            Ok(watch.oracle.run(piece).is_ok_and(|expected| !watch.agrees(watch.subject, piece, &expected)))
+        };
+        let Piece { given, outputs } =
+            shrink(&watch.subject.model, watch.oracle, &self.piece, &mut fails)?.piece;
+        let (trial, _) = watch.trial(&Piece::to(&outputs[outputs.len() - 1], given))?;
+        if !trial.difference.passed {
+            return Ok(trial);
+        }
+        // It goes wrong only among the other commands of the program.
+        let (nodes, tensor) = (watch.computing(&self.piece), self.piece.outputs[0].clone());
+        Ok(Trial { nodes, tensor, difference: self.difference.clone() })
     }
 
     /// The rewrites without which the layer passes.
@@ -109,10 +121,17 @@ impl Suspect {
 }
 
 impl Watch<'_> {
-    /// How the one output of a piece differs, and what it should be.
-    fn measure(self, piece: &Piece) -> Result<(Difference, Tensor)> {
+    /// Tries a piece with one output, and gives what that should be.
+    fn trial(self, piece: &Piece) -> Result<(Trial, Tensor)> {
+        (self.progress)(0)?;
         let (actual, expected) = (self.subject.run(piece)?.remove(0), self.oracle.run(piece)?.remove(0));
-        Ok((Difference::new(&piece.outputs[0], actual.view(), expected.view(), self.check), expected))
+        let tensor = piece.outputs[0].clone();
+        let difference = Difference::new(&tensor, actual.view(), expected.view(), self.check);
+        Ok((Trial { nodes: self.computing(piece), tensor, difference }, expected))
+    }
+
+    fn computing(self, piece: &Piece) -> Vec<SourceId> {
+        without_constants(&self.subject.model, &piece.reach(&self.subject.model).nodes).collect()
     }
 
     fn agrees(self, runner: &Runner, piece: &Piece, expected: &[Tensor]) -> bool {

@@ -88,7 +88,7 @@ impl Difference {
             .to_f64()
             .filter(|value| value.is_finite())
             .fold(0.0, |most, value| value.abs().max(most));
-        let criterion = check.criterion(name, expected.dtype().is_float(), expected.shape(), scale);
+        let criterion = check.criterion(name, expected.dtype(), expected.shape(), scale);
         let (errors, cause, remedies) = if actual.ty() == expected.ty() {
             let errors = Errors::new(pairs(actual, expected), criterion);
             let (cause, remedies) = judge(&errors, criterion, actual, expected).unzip();

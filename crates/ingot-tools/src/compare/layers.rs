@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::thread;
 
-use ingot::{Error, Result, Session, Sighting, Tensor, TensorView};
+use ingot::{Error, Result, Session, Tensor, TensorView};
 use rustc_hash::FxHashSet;
 
 use super::culprit::Suspect;
-use super::route::{Leg, route};
-use super::{Check, Difference, Layer, LayerReport, Progress};
+use super::route::{Leg, route, without_constants};
+use super::{Check, CompareReport, Difference, Layer, LayerReport, Progress};
 use crate::piece::{Oracle, Piece, Runner, Values};
 
 #[derive(Clone, Copy)]
@@ -24,22 +24,12 @@ pub(super) struct Watch<'a> {
     pub(super) progress: Progress<'a>,
 }
 
-impl Watch<'_> {
-    /// Goes through one sample, whose outputs have `failed` or not.
-    pub(super) fn compare(
-        self,
-        inputs: &Values,
-        failed: bool,
-        notes: &mut Vec<String>,
-    ) -> Result<LayerReport> {
+impl<'a> Watch<'a> {
+    /// Goes through one sample, as far as it leads to the outputs in `report`.
+    pub(super) fn compare(self, inputs: &Values, report: &mut CompareReport) -> Result<LayerReport> {
         let model = &self.subject.model;
         let views: Vec<_> = model.inputs().iter().map(|input| inputs[&input.name].view()).collect();
-        let tensors = self.sighted(&views)?;
-        if tensors.is_empty() {
-            return Err(Error::Argument(
-                "--layers needs tensors with the same name on both sides, and there is none".into(),
-            ));
-        }
+        let tensors = self.sighted(&views, &self.shared(report)?)?;
         let legs = route(model, self.oracle, inputs, &tensors);
         let mut walk = Walk {
             watch: self,
@@ -51,45 +41,67 @@ impl Watch<'_> {
             obstacle: None,
         };
         let outputs = self.session.run_watching(&views, &mut |sightings| {
-            sightings.iter().try_for_each(|sighting| {
-                walk.visit(sighting.name, Some(sighting.kernel), || sighting.tensor())
-            })
+            sightings.iter().try_for_each(|seen| walk.visit(seen.name, Some(seen.kernel), || seen.tensor()))
         })?;
         for (output, tensor) in model.outputs().iter().zip(outputs) {
             walk.visit(&output.name, None, || Ok(tensor))?;
         }
 
         let Walk { layers, suspect, obstacle, .. } = walk;
-        notes.extend(obstacle.map(|error| format!("the layers end early: {error}")));
-        let suspect = suspect.filter(|suspect| !suspect.difference.passed || failed);
-        if failed && layers.iter().all(|layer| layer.passed && layer.total.passed) {
-            notes.push(
+        if layers.len() < legs.len() {
+            let cause = obstacle
+                .map_or("the model took another way in its second run".into(), |error| error.to_string());
+            report.problems.push(format!(
+                "only {} of {} layers were compared: {cause}",
+                layers.len(),
+                legs.len()
+            ));
+        }
+        let outputs_failed = !report.failed_samples.is_empty();
+        let diverges = layers.iter().any(|layer| !layer.passed || outputs_failed && !layer.total.passed);
+        if outputs_failed && !diverges {
+            report.notes.push(
                 "the layers agree though the outputs do not: the other side differs only when it runs whole"
                     .into(),
             );
-            return Ok(LayerReport { layers, culprit: None });
         }
-        Ok(LayerReport { layers, culprit: suspect.map(|suspect| suspect.narrow(self)).transpose()? })
+        let culprit = suspect.filter(|_| diverges).map(|suspect| suspect.narrow(self)).transpose()?;
+        Ok(LayerReport { layers, culprit })
     }
 
-    /// The tensors that a run will show and that both sides have, in order. Knowing them tells how long to keep each.
-    fn sighted(self, inputs: &[TensorView<'_>]) -> Result<Vec<String>> {
-        let model = &self.subject.model;
-        let (mut tensors, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut note = |name: &str| tensors.extend(seen.insert(name.to_owned()).then(|| name.to_owned()));
+    /// The tensors that both sides have, on the way to the outputs that were compared, or else to any.
+    fn shared(self, report: &CompareReport) -> Result<FxHashSet<&'a str>> {
+        let (model, outline) = (&self.subject.model, self.subject.model.outline());
+        let compared: FxHashSet<_> = report.outputs.iter().map(|output| output.name.as_str()).collect();
+        let outputs = model.outputs().iter().map(|output| output.name.as_str());
+        let outputs: FxHashSet<_> =
+            outputs.filter(|name| compared.is_empty() || compared.contains(name)).collect();
+        let nodes = outline.reach(outputs.iter().copied(), |_| false).nodes;
+        let tensors =
+            || nodes.iter().flat_map(|&node| outline.writes(node)).filter(|name| outline.is_activation(name));
+        let shared: FxHashSet<_> = tensors().filter(|name| self.oracle.meets(model, name)).collect();
+        if shared.is_subset(&outputs) && tensors().any(|name| !outputs.contains(name)) {
+            return Err(Error::Argument(format!(
+                "--layers needs tensors inside the model that {} has under the same names, and there is none",
+                report.expected
+            )));
+        }
+        Ok(shared)
+    }
+
+    /// Those of them that a run will show, in order. Knowing them ahead tells how long to keep each.
+    fn sighted(self, inputs: &[TensorView<'_>], shared: &FxHashSet<&str>) -> Result<Vec<String>> {
+        let mut names = Vec::new();
         self.session.run_watching(inputs, &mut |sightings| {
             // They are views of one another, so one is enough.
-            let mut names = sightings.iter().map(|sighting: &Sighting<'_>| sighting.name);
-            names.find(|name| self.oracle.meets(model, name)).into_iter().for_each(&mut note);
+            names.extend(sightings.iter().find_map(|seen| shared.get(seen.name).copied()));
             Ok(())
         })?;
-        model
-            .outputs()
-            .iter()
-            .map(|output| &*output.name)
-            .filter(|name| self.oracle.meets(model, name))
-            .for_each(note);
-        Ok(tensors)
+        names.extend(
+            self.subject.model.outputs().iter().filter_map(|output| shared.get(&*output.name).copied()),
+        );
+        let mut seen = FxHashSet::default();
+        Ok(names.into_iter().filter(|&name| seen.insert(name)).map(String::from).collect())
     }
 }
 
@@ -154,7 +166,9 @@ impl Walk<'_> {
         };
         self.layers.push(Layer {
             tensor: leg.tensor.into(),
-            nodes: leg.nodes.iter().map(|&node| subject.model.node(node).into()).collect(),
+            nodes: without_constants(&subject.model, &leg.nodes)
+                .map(|node| subject.model.node(node).into())
+                .collect(),
             kernel: kernel.map(String::from),
             dtype: actual.dtype().name(),
             shape: actual.shape().to_vec(),

@@ -122,14 +122,19 @@ pub fn compare(
         count += 1;
         progress(sample.members.len())?;
     }
-    let (sample, expected, failed) =
+    let (sample, expected, _) =
         shown.ok_or_else(|| Error::Argument("there is no sample to compare".into()))?;
 
     let mut report = tally.finish(subject.describe(), source.describe(), sample.origins.clone());
     report.problems.extend(source.miscount(count));
-    report.notes.extend(check.note());
+
     if options.layers {
         let oracle = source.oracle(&expected);
+        if sample.padding > 0 && matches!(oracle, Oracle::Saved(_)) {
+            return Err(Error::Argument(
+                "saved layers lack the padding of the batch; give enough samples to fill it".into(),
+            ));
+        }
         let inputs = named(model.inputs(), sample.tensors);
         let watch = layers::Watch {
             session: &session,
@@ -138,9 +143,11 @@ pub fn compare(
             check: &check.for_layers(),
             progress,
         };
-        report.layers = Some(watch.compare(&inputs, failed, &mut report.notes)?);
+        report.layers = Some(watch.compare(&inputs, &mut report)?);
     }
     let mut layers = report.layers.iter().flat_map(|report| &report.layers);
+    let dtypes = report.outputs.iter().map(|output| output.difference.dtype);
+    report.notes.extend(check.note(dtypes.chain(layers.clone().map(|layer| layer.dtype))));
     report.passed =
         report.problems.is_empty() && report.failed_samples.is_empty() && layers.all(|layer| layer.passed);
     page.map_or(Ok(()), |page| page.write(|file| file.write_all(compare_page(&report).as_bytes())))?;

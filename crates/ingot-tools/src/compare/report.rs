@@ -104,8 +104,8 @@ pub struct Culprit {
     pub node: Node,
     /// Why it is named.
     pub cause: Cause,
-    /// The fewest nodes that go wrong together, if a fusion is the cause; `node` is the last of them.
-    pub fused: Vec<Node>,
+    /// For a fusion or a group, its nodes, of which `node` is the last.
+    pub nodes: Vec<Node>,
     /// The rewrites of which leaving out any one makes the layer pass.
     pub rewrites: Vec<String>,
     /// The tensor in which the node's own error shows.
@@ -122,6 +122,8 @@ pub enum Cause {
     Node,
     /// It is right on its own, and wrong when fused with others.
     Fusion,
+    /// It is the last of several that are wrong together. The sides have no tensor between them in common.
+    Group,
     /// No layer fails by itself, but their errors add up, and this one's is the largest.
     Accumulation,
 }

@@ -53,3 +53,8 @@ pub(super) fn route<'a>(
     last_uses.into_iter().for_each(|(name, index)| legs[index].spent.push(name));
     legs
 }
+
+/// Some exporters write every weight as a node, which only lengthens a list of names.
+pub(super) fn without_constants(model: &Model, nodes: &[SourceId]) -> impl Iterator<Item = SourceId> {
+    nodes.iter().copied().filter(|&node| model.node(node).operator != "Constant")
+}

@@ -1,5 +1,6 @@
 //! A program of the user's that says whether a model fails.
 
+use std::fmt;
 use std::path::Path;
 use std::process::{self, ExitStatus, Stdio};
 
@@ -22,7 +23,17 @@ pub(super) struct Command {
 pub(super) struct Failed {
     pub(super) status: ExitStatus,
     /// The last line that it printed.
-    pub(super) message: String,
+    message: String,
+}
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.message.is_empty() {
+            self.status.fmt(f)
+        } else {
+            write!(f, "{} ({})", self.message, self.status)
+        }
+    }
 }
 
 impl Command {

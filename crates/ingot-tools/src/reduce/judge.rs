@@ -75,9 +75,7 @@ impl Judge {
                 let (model, inputs) = (folder.path().join("model.onnx"), folder.path().join("inputs.npz"));
                 self.save(piece, &model, SavedWriter::create(&inputs, Role::Inputs)?)?;
                 let failed = command.run(&model, &inputs)?;
-                failed.map(|failed| {
-                    (Symptom::Exit(failed.status), format!("{}: {}", failed.status, failed.message))
-                })
+                failed.map(|failed| (Symptom::Exit(failed.status), failed.to_string()))
             }
         };
         Ok(failure.map_or(Verdict::Passes, |(symptom, description)| {

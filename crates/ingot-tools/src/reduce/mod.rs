@@ -109,7 +109,11 @@ pub fn reduce(
             "some cuts were not tried, as {backend} could not compute their inputs; see --against: {error}"
         )
     });
-    let widened = if let Test::Compare(check) = &judge.test { check.note() } else { None };
+    let widened = if let Test::Compare(check) = &judge.test {
+        check.note(reduced.outputs().iter().filter_map(|output| Some(output.dtype?.name())))
+    } else {
+        None
+    };
     Ok(ReduceReport {
         model: options.output.clone(),
         other,

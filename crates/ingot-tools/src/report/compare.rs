@@ -63,7 +63,11 @@ fn blame(culprit: &Culprit) -> Markup {
             }
             Cause::Fusion => {
                 "Results first diverge at " (name) ", which is right on its own, and wrong in the fusion of "
-                (list(culprit.fused.iter().map(|node| &node.name).collect())) "."
+                (list(culprit.nodes.iter().map(|node| &node.name).collect())) "."
+            }
+            Cause::Group => {
+                "Results first diverge in one of " (list(culprit.nodes.iter().map(|node| &node.name).collect()))
+                ". The sides have no tensor between these in common."
             }
             Cause::Accumulation => {
                 "No layer fails by itself, but their errors add up. The largest is that of " (name) "."
