@@ -104,14 +104,18 @@ def serve(pipe: Connection, folder: Path, batch: int, engines: list[str]) -> Non
     runners = {name: torch_runner(module, feeds, *mode) for name, mode in modes.items() if mode[0] != "ingot"}
     pipe.recv()
     model = folder / "model.onnx"
-    runners |= {name: ingot_runner(model, feeds, bits) for name, (kind, bits) in modes.items() if kind == "ingot"}
+    runners |= {
+        name: ingot_runner(model, feeds, bits) for name, (kind, bits) in modes.items() if kind == "ingot"
+    }
     expected = ingot.InferenceSession(model, threads=4).run(None, feeds)
     pipe.send({name: race.relative_error([runners[name][1]()], expected) for name in engines})
     while engine := pipe.recv():
         pipe.send(median_ms(runners[engine][0]))
 
 
-def measure(folders: list[Path], batches: list[int], engines: list[str], rounds: int) -> dict[tuple[str, int], Row]:
+def measure(
+    folders: list[Path], batches: list[int], engines: list[str], rounds: int
+) -> dict[tuple[str, int], Row]:
     os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     context = multiprocessing.get_context("spawn")
     pipes: dict[tuple[str, int], Connection] = {}
@@ -124,7 +128,9 @@ def measure(folders: list[Path], batches: list[int], engines: list[str], rounds:
         exporters.starmap(gpu_models.export, [(folder.name, folder) for folder in folders])
     for pipe in pipes.values():
         pipe.send("exported")
-    rows = {key: {name: {"error": error} for name, error in pipe.recv().items()} for key, pipe in pipes.items()}
+    rows = {
+        key: {name: {"error": error} for name, error in pipe.recv().items()} for key, pipe in pipes.items()
+    }
     for key, pipe in pipes.items():
         times: dict[str, list[float]] = {engine: [] for engine in engines}
         for engine in engines * rounds:
@@ -169,7 +175,9 @@ def sanitize(folder: Path, batch: int, bits: int, tool: str) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=gpu_models.NAMES, metavar="NAME")
     parser.add_argument("--batches", default="1,64")
@@ -184,14 +192,20 @@ def main() -> int:
     rows = measure(folders, batches, engines, args.rounds)
     show(rows, engines)
     if args.json:
-        args.json.write_text(json.dumps({f"{name} {batch}": row for (name, batch), row in rows.items()}, indent=1))
+        args.json.write_text(
+            json.dumps({f"{name} {batch}": row for (name, batch), row in rows.items()}, indent=1)
+        )
     own = [(row[engine]["error"], engine) for row in rows.values() for engine in engines if "ingot" in engine]
     passed = all(error <= race.LIMITS[engine[-2:]] for error, engine in own)
     print("Ingot's errors are within their limits" if passed else "AN ERROR IS PAST ITS LIMIT", flush=True)
     if args.sanitize:
         # The other tools are too slow for large batches.
-        checks = [(batch, tool) for batch in batches for tool in SANITIZERS if batch == 1 or tool == "memcheck"]
-        jobs = [(folder, batch, bits, tool) for folder in folders for bits in (16, 32) for batch, tool in checks]
+        checks = [
+            (batch, tool) for batch in batches for tool in SANITIZERS if batch == 1 or tool == "memcheck"
+        ]
+        jobs = [
+            (folder, batch, bits, tool) for folder in folders for bits in (16, 32) for batch, tool in checks
+        ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             passed &= all(list(pool.map(sanitize, *zip(*jobs, strict=True))))
     return 0 if passed else 1

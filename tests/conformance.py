@@ -4,9 +4,10 @@ import os
 
 import numpy as np
 
-DEVICES = ["reference", "cpu"]
-# Where INGOT_TEST_GPU is set, the GPU's tests run on a real one.
-GPU = "cuda" if "INGOT_TEST_GPU" in os.environ else "cuda-emulator"
+REAL_GPU = "INGOT_TEST_GPU" in os.environ
+GPU = "cuda" if REAL_GPU else "cuda-emulator"
+# The emulator compiles C++ for each model, which is too slow for thousands of them.
+DEVICES = ["reference", "cpu", *([GPU] if REAL_GPU else [])]
 
 
 def assert_close(actual, expected, rtol, atol, name="") -> None:

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import ingot
-from conformance import DEVICES, assert_close
+from conformance import DEVICES, GPU, assert_close
 from edge_cases import REGISTRY
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", sorted({*DEVICES, GPU}))
 @pytest.mark.parametrize("entry", REGISTRY, ids=lambda entry: entry.name)
 def test_edge_case(entry, device, tmp_path):
     case = entry.build()
