@@ -76,7 +76,8 @@ impl<'py> Input<'py> {
         let bytes = match self.shape.elements() * self.dtype.size() {
             0 => &[],
             // SAFETY: the array is dense, so `data` points to `len` bytes, and `self` keeps it alive. As with
-            // numpy's own routines, the caller must not write to or resize an array during a call that reads it.
+            // numpy's own routines, the caller must not write to or resize an array during a call that reads
+            // it.
             len => unsafe {
                 let fields = npyffi::_PyArray_GET_ITEM_DATA(self.array.as_array_ptr());
                 slice::from_raw_parts((*fields).data.cast(), len)
@@ -122,8 +123,9 @@ unsafe fn array_over(
 ) -> PyResult<Bound<'_, PyAny>> {
     let (py, shape) = (memory.py(), &mut ty.shape);
     let descriptor = descriptor(py, ty.dtype)?;
-    // SAFETY: `memory` is dropped with the array. A tensor's sizes fit `npy_intp`, which has the layout of `usize`.
-    // numpy takes over the references to the descriptor and to `memory`, whether or not a call succeeds.
+    // SAFETY: `memory` is dropped with the array. A tensor's sizes fit `npy_intp`, which has the layout of
+    // `usize`. numpy takes over the references to the descriptor and to `memory`, whether or not a call
+    // succeeds.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,

@@ -10,8 +10,9 @@ use crate::waiting::detached;
 
 /// A session's inputs and outputs, kept on its device from run to run. `InferenceSession.bind` makes one.
 ///
-/// An array is copied when it is given. A `Tensor`, or another library's tensor that speaks DLPack, is shared: each
-/// run reads what it then holds. Every call first waits for the runs that were queued on a stream before it.
+/// An array is copied when it is given. A `Tensor`, or another library's tensor that speaks DLPack, is
+/// shared: each run reads what it then holds. Every call first waits for the runs that were queued on a
+/// stream before it.
 #[pyclass(frozen, module = "ingot")]
 pub(crate) struct Binding(pub(crate) ingot::Binding);
 
@@ -48,7 +49,8 @@ impl Binding {
         })
     }
 
-    /// The last run's outputs, as tensors on the session's device. No later run writes to one that is still held.
+    /// The last run's outputs, as tensors on the session's device. No later run writes to one that is still
+    /// held.
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         let convert = |value| match value {
             DeviceValue::Tensor(tensor) => Bound::new(py, Tensor::from(tensor)).map(Bound::into_any),

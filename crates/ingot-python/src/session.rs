@@ -7,6 +7,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBytes, PyDict, PyList};
 
 use crate::binding::Binding;
+use crate::call::result;
 use crate::error::error;
 use crate::value::{Few, Given, Use, into_python, read_feeds};
 use crate::value_info::ValueInfo;
@@ -15,8 +16,8 @@ use crate::waiting::detached;
 /// A model that is ready to run. Any number of threads may run one session at once.
 ///
 /// `model` is the path of an ONNX file, or its bytes. `threads` is by default the number of CPUs that the
-/// process may use. `max_memory`, in bytes or like "512MiB", refuses a run that needs more. The other keywords
-/// switch parts of the engine off, to find a fault or to measure them.
+/// process may use. `max_memory`, in bytes or like "512MiB", refuses a run that needs more. The other
+/// keywords switch parts of the engine off, to find a fault or to measure them.
 #[pyclass(frozen, weakref, module = "ingot")]
 pub(crate) struct InferenceSession {
     session: Session,
@@ -74,8 +75,8 @@ impl InferenceSession {
 
     /// Runs the model, and returns the named outputs; None or [] names them all.
     ///
-    /// `input_feed` maps input names to arrays, or lists the arrays in the order of `get_inputs()`. A `Tensor`,
-    /// or another library's tensor on any device, may stand for an array.
+    /// `input_feed` maps input names to arrays, or lists the arrays in the order of `get_inputs()`. A
+    /// `Tensor`, or another library's tensor on any device, may stand for an array.
     fn run<'py>(
         &self,
         output_names: Option<Vec<PyBackedStr>>,
@@ -99,6 +100,17 @@ impl InferenceSession {
         let given = read_feeds(self.session.inputs(), input_feed, Use::Bound)?;
         let inputs: Few<_> = given.iter().map(Given::input).collect::<PyResult<_>>()?;
         input_feed.py().detach(|| self.session.bind(&inputs)).map(Binding).map_err(error)
+    }
+
+    /// How long its runs and its bindings' copies have taken: `to_device_ms`, `compute_ms` and
+    /// `from_device_ms`.
+    fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        result(py, &ingot_tools::stopwatch::summary(&self.session))
+    }
+
+    /// Forgets those times, as after a warm-up.
+    fn reset_summary(&self) {
+        self.session.reset_timings();
     }
 
     /// What the session has compiled so far: `programs_compiled`, `cached_segments` and `cached_bytes`.

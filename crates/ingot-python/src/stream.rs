@@ -39,7 +39,8 @@ impl Stream {
         Ok(Self { queue: ingot::Stream::new().map_err(error)?, raised: Arc::default() })
     }
 
-    /// Queues the call `function(*arguments)`, which later work waits for. It must not wait for a stream or event.
+    /// Queues the call `function(*arguments)`, which later work waits for. It must not wait for a stream or
+    /// event.
     #[pyo3(signature = (function, /, *arguments))]
     fn add_callback(&self, function: Bound<'_, PyAny>, arguments: Py<PyTuple>) -> PyResult<()> {
         if !function.is_callable() {
@@ -65,7 +66,8 @@ impl Stream {
         self.queue.wait_for(&event.0).map_err(error)
     }
 
-    /// Waits for all that is queued, and raises its first failure: `ingot.Error`, or a callback's own exception.
+    /// Waits for all that is queued, and raises its first failure: `ingot.Error`, or a callback's own
+    /// exception.
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
         let failure = detached(py, |check| Ok(self.queue.synchronize_checking(check).err()))?;
         failure.map_or(Ok(()), |failure| Err(self.raised.take(&failure).unwrap_or_else(|| error(failure))))

@@ -110,7 +110,8 @@ impl Tensor {
         })
     }
 
-    /// Replaces its elements with those of a tensor or array of the same type and shape, or queues that on `stream`.
+    /// Replaces its elements with those of a tensor or array of the same type and shape, or queues that on
+    /// `stream`.
     #[pyo3(signature = (source, stream = None))]
     fn copy_from(&self, source: &Bound<'_, PyAny>, stream: Option<&Stream>) -> PyResult<()> {
         let (py, target) = (source.py(), self.get());
@@ -212,7 +213,8 @@ pub(crate) fn shared(value: &Bound<'_, PyAny>) -> PyResult<DeviceTensor> {
 
 /// The memory of `value`, unless it is to be read as an array.
 ///
-/// With `may_copy`, that is also the way for a tensor on the host that cannot be shared, such as a strided one.
+/// With `may_copy`, that is also the way for a tensor on the host that cannot be shared, such as a strided
+/// one.
 pub(crate) fn lent(value: &Bound<'_, PyAny>, may_copy: bool) -> PyResult<Option<DeviceTensor>> {
     if value.is_instance_of::<PyUntypedArray>() || !dlpack::is_spoken_by(value)? {
         return Ok(None);

@@ -1,6 +1,6 @@
 //! What this machine can run models on.
 
-use ingot::DeviceInfo;
+use ingot::{Chip, DeviceInfo};
 use serde::Serialize;
 
 /// The result of [`devices`].
@@ -19,6 +19,25 @@ pub struct Device {
     pub threads: usize,
     /// The instruction sets that it can use, the default first.
     pub instruction_sets: Vec<String>,
+    /// What it is, if it is a GPU.
+    pub gpu: Option<Gpu>,
+}
+
+/// One of NVIDIA's GPUs.
+#[derive(Clone, Debug, Serialize)]
+pub struct Gpu {
+    /// Its maker's name for it.
+    pub name: String,
+    /// Such as `9.0`.
+    pub compute_capability: String,
+    /// All of its memory.
+    pub memory_bytes: usize,
+}
+
+impl From<Chip> for Gpu {
+    fn from(Chip { name, capability, memory_bytes, .. }: Chip) -> Self {
+        Self { name, compute_capability: format!("{}.{}", capability / 10, capability % 10), memory_bytes }
+    }
 }
 
 /// Lists the devices.
@@ -27,6 +46,7 @@ pub fn devices() -> DeviceReport {
         name: device.kind.to_string(),
         threads: device.threads,
         instruction_sets: device.instruction_sets.iter().map(ToString::to_string).collect(),
+        gpu: device.gpu.map(Gpu::from),
     };
     DeviceReport { devices: ingot::devices().into_iter().map(describe).collect() }
 }

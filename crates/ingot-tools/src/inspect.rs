@@ -80,6 +80,8 @@ pub struct RunPlan {
     pub io_bytes: usize,
     /// The sum of the three.
     pub peak_bytes: usize,
+    /// The nodes that a GPU has no kernel for, and that therefore run on the host.
+    pub left_to_host: Vec<Node>,
     /// The core graph after rewriting, as text, if it was asked for.
     pub graph: Option<String>,
 }
@@ -152,6 +154,7 @@ fn plan(model: &Model, options: &Options, shapes: &Shapes, graph: bool) -> Resul
         arena_bytes: plan.arena_bytes,
         io_bytes,
         peak_bytes: plan.constant_bytes + plan.arena_bytes + io_bytes,
+        left_to_host: plan.left_to_host.iter().map(|&node| model.node(node).into()).collect(),
         graph: graph.then_some(plan.graph),
     })
 }

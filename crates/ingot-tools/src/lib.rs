@@ -19,6 +19,7 @@ pub mod profile;
 pub mod reduce;
 pub mod report;
 pub mod run;
+pub mod stopwatch;
 pub mod summary;
 
 use ingot::{Error, Result};

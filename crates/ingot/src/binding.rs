@@ -6,6 +6,7 @@ use ingot_graph::{Datum, Result};
 use ingot_tensor::{TensorType, TensorView};
 
 use crate::buffers::Buffers;
+use crate::device_tensor::Reading;
 use crate::fork::lock;
 use crate::stream::in_callback;
 use crate::{Check, DeviceTensor, Event, Feed, Session, Stream, position};
@@ -15,7 +16,8 @@ use crate::{Check, DeviceTensor, Event, Feed, Session, Stream, position};
 pub enum Input<'a> {
     /// A value on the host, which is copied at once.
     Copied(Feed<'a>),
-    /// A tensor that each run reads anew: in place if it lies on the session's device, and otherwise by a copy.
+    /// A tensor that each run reads anew: in place if it lies on the session's device, and otherwise by a
+    /// copy.
     Shared(DeviceTensor),
 }
 
@@ -25,6 +27,29 @@ impl Input<'_> {
         match self {
             Self::Copied(feed) => feed.view().map(TensorView::ty),
             Self::Shared(tensor) => Some(tensor.ty().clone()),
+        }
+    }
+
+    pub(crate) fn hold(&self) -> Result<Held<'_>> {
+        match self {
+            Self::Copied(feed) => Ok(Held::Other(feed.clone())),
+            Self::Shared(tensor) => tensor.reading().map(Held::Tensor),
+        }
+    }
+}
+
+/// An input during a run, which keeps writers out.
+pub(crate) enum Held<'a> {
+    Tensor(Reading<'a>),
+    Other(Feed<'a>),
+}
+
+impl Held<'_> {
+    /// Its value, which must be on the host.
+    pub(crate) fn feed(&self) -> Result<Feed<'_>> {
+        match self {
+            Self::Tensor(reading) => reading.view().map(Feed::from),
+            Self::Other(feed) => Ok(feed.clone()),
         }
     }
 }
@@ -56,7 +81,8 @@ pub enum DeviceValue {
     Other(Datum),
 }
 
-/// A run in three steps, each of which can be repeated: setting the inputs, executing, and taking the outputs.
+/// A run in three steps, each of which can be repeated: setting the inputs, executing, and taking the
+/// outputs.
 ///
 /// ```
 /// use ingot::{Session, Stream, Tensor};
@@ -71,8 +97,9 @@ pub enum DeviceValue {
 /// # Ok::<(), ingot::Error>(())
 /// ```
 ///
-/// Calls take effect in the order that they are made: each first waits for the runs that were queued before it. A
-/// stream's callback does not wait, and finds the binding as its stream has left it. Clones are the same binding.
+/// Calls take effect in the order that they are made: each first waits for the runs that were queued before
+/// it. A stream's callback does not wait, and finds the binding as its stream has left it. Clones are the
+/// same binding.
 #[derive(Clone)]
 pub struct Binding(Arc<Shared>);
 
@@ -95,7 +122,8 @@ impl Binding {
         &self.0.session
     }
 
-    /// Replaces all inputs, in the order of [`Session::inputs`]. Buffers are reused while their types stay the same.
+    /// Replaces all inputs, in the order of [`Session::inputs`]. Buffers are reused while their types stay
+    /// the same.
     pub fn set_inputs(&self, inputs: &[Input<'_>]) -> Result<()> {
         self.buffers()?.set_inputs(self.session(), inputs)
     }
@@ -137,13 +165,15 @@ impl Binding {
         Ok(())
     }
 
-    /// Waits for its queued runs, as the other calls do, calling `check` now and then. If that fails, the wait ends.
+    /// Waits for its queued runs, as the other calls do, calling `check` now and then. If that fails, the
+    /// wait ends.
     pub fn wait_checking(&self, check: Check<'_>) -> Result<()> {
         let queued = lock(&self.0.queued).clone();
         queued.filter(|_| !in_callback()).map_or(Ok(()), |event| event.outcome(check).map(drop))
     }
 
-    /// The outputs of the last run, on the session's device. No later run writes to one while the caller holds it.
+    /// The outputs of the last run, on the session's device. No later run writes to one while the caller
+    /// holds it.
     pub fn outputs(&self) -> Result<Vec<DeviceValue>> {
         self.buffers()?.outputs(self.session())
     }

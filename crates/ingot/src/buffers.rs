@@ -7,14 +7,14 @@ use ingot_graph::{Datum, Error, Result};
 use ingot_program::Resident;
 use ingot_tensor::{Tensor, TensorType};
 
+use crate::binding::Held;
 use crate::compiler::Compiled;
-use crate::device_tensor::Reading;
-use crate::feeds::{self, Feed, Few};
+use crate::feeds::{self, Few};
 use crate::run::Outputs;
 use crate::{Check, DeviceKind, DeviceTensor, DeviceValue, Input, Session};
 
-/// How many sets of outputs are kept on a GPU, where allocating is slow. A caller commonly holds the last run's, and
-/// perhaps those of the run before, while the next one goes on.
+/// How many sets of outputs are kept on a GPU, where allocating is slow. A caller commonly holds the last
+/// run's, and perhaps those of the run before, while the next one goes on.
 const OUTPUT_SETS: usize = 3;
 
 #[derive(Default)]
@@ -47,7 +47,8 @@ enum Latest {
 /// One input.
 struct Slot {
     value: DeviceValue,
-    /// The binding's own buffer: the value itself, or the place that a value from another device is copied to.
+    /// The binding's own buffer: the value itself, or the place that a value from another device is copied
+    /// to.
     own: Option<DeviceTensor>,
 }
 
@@ -93,15 +94,9 @@ impl Slot {
     fn hold(&self, home: DeviceKind) -> Result<Held<'_>> {
         match &self.value {
             DeviceValue::Tensor(tensor) => self.at(home).unwrap_or(tensor).reading().map(Held::Tensor),
-            DeviceValue::Other(datum) => Ok(Held::Other(datum)),
+            DeviceValue::Other(datum) => Ok(Held::Other(datum.clone().into())),
         }
     }
-}
-
-/// An input during a run.
-enum Held<'a> {
-    Tensor(Reading<'a>),
-    Other(&'a Datum),
 }
 
 /// The tensor in `own`, which is replaced unless it has this type and device.
@@ -136,7 +131,7 @@ impl Buffers {
             self.inputs[first..].iter_mut().zip(inputs).try_for_each(|(slot, input)| slot.set(input, home))
         };
         let copies = inputs.iter().any(|input| matches!(input, Input::Copied(_)));
-        if copies { session.clocks.copy_in.time(set) } else { set() }
+        if copies { session.clocks.to_device.time(set) } else { set() }
     }
 
     pub(crate) fn set_target(&mut self, index: usize, tensor: Option<&DeviceTensor>) {
@@ -171,14 +166,14 @@ impl Buffers {
         }
         let home = self.home(session);
         if self.inputs.iter().any(|slot| slot.is_away(home)) {
-            session.clocks.copy_in.time(|| self.inputs.iter_mut().try_for_each(|slot| slot.bring(home)))?;
+            session.clocks.to_device.time(|| self.inputs.iter_mut().try_for_each(|slot| slot.bring(home)))?;
         }
         let mut held = Few::new();
         for slot in &self.inputs {
             held.push(slot.hold(home)?);
         }
         self.latest = match &self.whole {
-            Some(whole) if home != DeviceKind::Cpu => {
+            Some(whole) if home.is_gpu() => {
                 let outputs = unshared_set(&mut self.resident, &whole.output_types, session)?;
                 let inputs = memories(self.inputs.iter().filter_map(|slot| slot.at(home)));
                 session.run_resident(whole, &inputs, &memories(outputs), check)?;
@@ -187,10 +182,7 @@ impl Buffers {
             whole => {
                 let mut feeds = Few::new();
                 for input in &held {
-                    feeds.push(match input {
-                        Held::Tensor(reading) => reading.view()?.into(),
-                        Held::Other(datum) => Feed::Owned(Datum::clone(datum)),
-                    });
+                    feeds.push(input.feed()?);
                 }
                 Latest::Host(match whole {
                     Some(whole) => {
@@ -219,7 +211,7 @@ impl Buffers {
         if self.targets.is_empty() {
             Ok(())
         } else {
-            session.clocks.copy_out.time(|| self.targets.iter().try_for_each(copy))
+            session.clocks.from_device.time(|| self.targets.iter().try_for_each(copy))
         }
     }
 
@@ -249,7 +241,7 @@ impl Buffers {
             DeviceValue::Tensor(tensor) => tensor.to_host().map(Datum::from),
             DeviceValue::Other(datum) => Ok(datum),
         };
-        session.clocks.copy_out.time(|| match &self.latest {
+        session.clocks.from_device.time(|| match &self.latest {
             Latest::Host(outputs) => Ok(outputs.clone().into_values()),
             _ => self.shared()?.into_iter().map(download).collect(),
         })

@@ -22,6 +22,11 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    /// Whether it has memory of its own, which inputs and outputs are copied to and from.
+    pub fn is_gpu(self) -> bool {
+        matches!(self, Self::Cuda(_) | Self::CudaEmulator)
+    }
+
     /// Waits for the work that other libraries in this process have queued on it, if it is a GPU.
     pub fn synchronize(self) -> Result<()> {
         self.gpu()?.map_or(Ok(()), |gpu| gpu.synchronize())
@@ -29,7 +34,7 @@ impl DeviceKind {
 
     /// The device whose memory it computes in.
     pub(crate) fn memory(self) -> Self {
-        if self == Self::Reference { Self::Cpu } else { self }
+        if self.is_gpu() { self } else { Self::Cpu }
     }
 
     /// Opens it, if it is a GPU.

@@ -17,8 +17,8 @@ type Owner = Box<dyn Any + Send + Sync>;
 
 /// A dense, row-major array in the memory of the host or of a GPU.
 ///
-/// Clones share that memory, and the last one frees it. Every copy is complete when its call returns. Using a tensor
-/// while another thread or stream writes to it is an error, never a wait or a mix of values.
+/// Clones share that memory, and the last one frees it. Every copy is complete when its call returns. Using a
+/// tensor while another thread or stream writes to it is an error, never a wait or a mix of values.
 #[derive(Clone)]
 pub struct DeviceTensor(Arc<Shared>);
 
@@ -40,14 +40,11 @@ impl DeviceTensor {
     /// A tensor of zeros.
     pub fn zeros(ty: TensorType, device: DeviceKind) -> Result<Self> {
         let zeros = Tensor::zeros(ty)?;
-        if device.memory() == DeviceKind::Cpu {
-            Ok(zeros.into())
-        } else {
-            Self::from_host(zeros.view(), device)
-        }
+        if device.is_gpu() { Self::from_host(zeros.view(), device) } else { Ok(zeros.into()) }
     }
 
-    /// A tensor of zeros on the host, which `device` copies from and to at full speed. For the CPU, any memory is.
+    /// A tensor of zeros on the host, which `device` copies from and to at full speed. For the CPU, any
+    /// memory is.
     pub fn pinned(ty: TensorType, device: DeviceKind) -> Result<Self> {
         let Some(gpu) = device.gpu()? else { return Self::zeros(ty, device) };
         let mut memory = gpu.allocate_pinned(size(&ty)?)?;
@@ -66,11 +63,12 @@ impl DeviceTensor {
         tensor.write(view).map(|()| tensor)
     }
 
-    /// Uses memory of another library's, without a copy. On a GPU, it first waits for all work that is queued there.
+    /// Uses memory of another library's, without a copy. On a GPU, it first waits for all work that is queued
+    /// there.
     ///
     /// # Safety
-    /// `address` is the start of `ty.bytes()` initialised bytes on `device`, which stay valid until `owner` is
-    /// dropped, and may be written unless `read_only`. Nobody else writes them while Ingot uses them.
+    /// `address` is the start of `ty.bytes()` initialised bytes on `device`, which stay valid until `owner`
+    /// is dropped, and may be written unless `read_only`. Nobody else writes them while Ingot uses them.
     pub unsafe fn adopt(
         ty: TensorType,
         device: DeviceKind,
@@ -159,8 +157,8 @@ impl DeviceTensor {
         match &self.0.place {
             Place::Gpu(memory) => memory.write(0, view.bytes()),
             Place::Host { .. } => {
-                // SAFETY: both have the type's size, and this tensor is held for writing. They may be the same
-                // memory, lent twice.
+                // SAFETY: both have the type's size, and this tensor is held for writing. They may be the
+                // same memory, lent twice.
                 unsafe { ptr::copy(view.bytes().as_ptr(), self.host_bytes().cast(), view.bytes().len()) };
                 Ok(())
             }

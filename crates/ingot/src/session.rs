@@ -6,6 +6,7 @@ use ingot_graph::{Carry, Datum, Error, Result, SourceId, SourceModel, StageInput
 use ingot_program::{Observer, Resident, RunError};
 use ingot_tensor::{Tensor, TensorType, TensorView};
 
+use crate::binding::Held;
 use crate::budget::Budget;
 use crate::buffers::Buffers;
 use crate::compiler::{Compiled, Compiler, Start};
@@ -33,7 +34,7 @@ pub struct Session {
     pub(crate) max_memory: Option<usize>,
     #[expect(clippy::vec_box, reason = "every run moves one out and back")]
     workspaces: Arc<Mutex<Vec<Box<Workspace>>>>,
-    /// For runs on device tensors that have no binding of the caller's.
+    /// For runs on a GPU's tensors that have no binding of the caller's.
     buffers: Arc<Mutex<Vec<Buffers>>>,
     pub(crate) clocks: Arc<Clocks>,
 }
@@ -130,7 +131,8 @@ impl Session {
         self.clocks.reset();
     }
 
-    /// Puts inputs, in the order of [`Self::inputs`], on the device for any number of runs, and compiles for them.
+    /// Puts inputs, in the order of [`Self::inputs`], on the device for any number of runs, and compiles for
+    /// them.
     pub fn bind(&self, inputs: &[Input<'_>]) -> Result<Binding> {
         Binding::new(self, inputs)
     }
@@ -159,8 +161,9 @@ impl Session {
         self.run_tensors(inputs.iter().copied().map(Feed::from).collect(), Some(observer))
     }
 
-    /// Like [`Self::run`], showing `watcher` the tensors of the model's main graph that commands write. Those that a
-    /// fusion skips are never there to be shown. Only a [watchable](Self::watchable) session shows any.
+    /// Like [`Self::run`], showing `watcher` the tensors of the model's main graph that commands write. Those
+    /// that a fusion skips are never there to be shown. Only a [watchable](Self::watchable) session shows
+    /// any.
     pub fn run_watching(&self, inputs: &[TensorView<'_>], watcher: Watcher<'_>) -> Result<Vec<Tensor>> {
         let failure = RefCell::new(None);
         let (mut watch, mut check) =
@@ -178,7 +181,8 @@ impl Session {
         self.run_checking(inputs, &mut || Ok(()))
     }
 
-    /// Like [`Self::run_values`], calling `check` between commands. If that fails, the run ends with its error.
+    /// Like [`Self::run_values`], calling `check` between commands. If that fails, the run ends with its
+    /// error.
     pub fn run_checking(
         &self,
         inputs: &[Feed<'_>],
@@ -189,7 +193,11 @@ impl Session {
 
     /// Like [`Self::run_checking`], for inputs that may lie on a device. The outputs are on the host.
     pub fn run_from_device(&self, inputs: &[Input<'_>], check: Check<'_>) -> Result<Vec<Datum>> {
-        borrowing(&self.buffers, |buffers| buffers.run(self, inputs, check))
+        if inputs.iter().any(|input| matches!(input, Input::Shared(tensor) if tensor.device().is_gpu())) {
+            return borrowing(&self.buffers, |buffers| buffers.run(self, inputs, check));
+        }
+        let held: Few<_> = inputs.iter().map(Input::hold).collect::<Result<_>>()?;
+        self.run_checking(&held.iter().map(Held::feed).collect::<Result<Few<_>>>()?, check)
     }
 
     /// Compiles for inputs of these types without running, and says what a run will cost.

@@ -1,7 +1,7 @@
 //! Ordered queues of work, and the events that mark places in them.
 //!
-//! Every call to a GPU is complete when it returns, and each thread has a CUDA stream of its own. So one thread for
-//! each queue is all that it takes, on any device, for two queues to overlap.
+//! Every call to a GPU is complete when it returns, and each thread has a CUDA stream of its own. So one
+//! thread for each queue is all that it takes, on any device, for two queues to overlap.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -41,8 +41,8 @@ type Job = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
 
 /// A queue of copies, runs and callbacks, which a thread of its own does in order.
 ///
-/// After a failure it skips the rest, until [`Self::synchronize`] has reported that failure. Dropping it does not
-/// wait: what is queued is still done, and keeps its tensors alive.
+/// After a failure it skips the rest, until [`Self::synchronize`] has reported that failure. Dropping it does
+/// not wait: what is queued is still done, and keeps its tensors alive.
 pub struct Stream {
     jobs: mpsc::Sender<Job>,
     process: u32,
@@ -106,7 +106,8 @@ impl Stream {
         self.synchronize_checking(&mut || Ok(()))
     }
 
-    /// Like [`Self::synchronize`], calling `check` now and then. If that fails, the wait ends and the work goes on.
+    /// Like [`Self::synchronize`], calling `check` now and then. If that fails, the wait ends and the work
+    /// goes on.
     pub fn synchronize_checking(&self, check: Check<'_>) -> Result<()> {
         let outcome = self.record()?.outcome(check)?;
         if let Err(reported) = outcome.clone() {
@@ -182,7 +183,8 @@ impl Event {
         self.block(check)
     }
 
-    /// Like [`Self::outcome`], for a stream's own jobs too. An event is older than they are, so no waits form a ring.
+    /// Like [`Self::outcome`], for a stream's own jobs too. An event is older than they are, so no waits form
+    /// a ring.
     pub(crate) fn block(&self, check: Check<'_>) -> Result<Result<()>> {
         let Mark { reached, sleepers, alarm, process } = &*self.0;
         loop {

@@ -11,11 +11,12 @@ use ingot_graph::Result;
 #[non_exhaustive]
 pub struct Timings {
     /// Bindings' copies of their inputs.
-    pub copy_in: Times,
-    /// Runs. One that is not bound, or that goes through the host, includes the copies that it makes on the way.
+    pub to_device: Times,
+    /// Runs. One that is not bound, or that goes through the host, includes the copies that it makes on the
+    /// way.
     pub compute: Times,
     /// Bindings' copies of their outputs.
-    pub copy_out: Times,
+    pub from_device: Times,
 }
 
 /// The times of one step.
@@ -37,18 +38,22 @@ impl Times {
 
 #[derive(Default)]
 pub(crate) struct Clocks {
-    pub(crate) copy_in: Clock,
+    pub(crate) to_device: Clock,
     pub(crate) compute: Clock,
-    pub(crate) copy_out: Clock,
+    pub(crate) from_device: Clock,
 }
 
 impl Clocks {
     pub(crate) fn read(&self) -> Timings {
-        Timings { copy_in: self.copy_in.read(), compute: self.compute.read(), copy_out: self.copy_out.read() }
+        Timings {
+            to_device: self.to_device.read(),
+            compute: self.compute.read(),
+            from_device: self.from_device.read(),
+        }
     }
 
     pub(crate) fn reset(&self) {
-        for clock in [&self.copy_in, &self.compute, &self.copy_out] {
+        for clock in [&self.to_device, &self.compute, &self.from_device] {
             clock.count.store(0, Relaxed);
             clock.total.store(0, Relaxed);
         }

@@ -2,10 +2,10 @@ use std::iter::once;
 
 use clap::Args;
 use ingot::Result;
-use ingot_tools::devices::{Device, DeviceReport, devices};
+use ingot_tools::devices::{Device, DeviceReport, Gpu, devices};
 
 use crate::Job;
-use crate::text::Page;
+use crate::text::{Page, bytes};
 
 /// List what this machine can run models on
 #[derive(Args)]
@@ -20,9 +20,18 @@ impl Job for Devices {
     }
 
     fn show(&self, report: &DeviceReport, page: &mut Page) {
-        let header = ["device", "threads", "instruction sets, the default first"].map(String::from);
-        let row = |device: &Device| {
-            [device.name.clone(), device.threads.to_string(), device.instruction_sets.join(", ")]
+        let header =
+            ["device", "threads", "instruction sets, the default first; or the GPU"].map(String::from);
+        let row = |device: &Device| match &device.gpu {
+            Some(Gpu { name, compute_capability, memory_bytes }) => {
+                let memory = bytes(*memory_bytes as u64);
+                [
+                    device.name.clone(),
+                    "-".into(),
+                    format!("{name}, compute capability {compute_capability}, {memory}"),
+                ]
+            }
+            None => [device.name.clone(), device.threads.to_string(), device.instruction_sets.join(", ")],
         };
         page.table("<><", once(header).chain(report.devices.iter().map(row)));
     }

@@ -121,6 +121,10 @@ fn show_plan(plan: &RunPlan, page: &mut Page) {
         ],
     ];
     page.table("<<", values.map(|Declared(value)| [value.name.clone(), value.to_string()]).chain(costs));
+    if !plan.left_to_host.is_empty() {
+        page.heading("Left to the CPU, since the GPU has no kernel for them");
+        page.table("<<", plan.left_to_host.iter().map(|node| [node.name.clone(), node.operator.clone()]));
+    }
     if let Some(graph) = &plan.graph {
         page.heading("Core graph");
         graph.lines().for_each(|line| page.line(&format!("  {line}")));

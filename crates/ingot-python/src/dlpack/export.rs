@@ -21,7 +21,8 @@ pub(crate) struct Request {
     pub(crate) copy: Option<bool>,
 }
 
-/// A capsule that keeps the tensor alive. Its stream has nothing to wait for: Ingot's work is done when calls return.
+/// A capsule that keeps the tensor alive. Its stream has nothing to wait for: Ingot's work is done when calls
+/// return.
 pub(crate) fn export(py: Python<'_>, tensor: DeviceTensor, request: Request) -> PyResult<Bound<'_, PyAny>> {
     let refuse = |reason: &str| PyBufferError::new_err(format!("{tensor:?} {reason}"));
     let element = ElementType::of(tensor.ty().dtype).ok_or_else(|| refuse("has a type that DLPack lacks"))?;
@@ -60,7 +61,8 @@ struct Lent {
     on_side_stream: bool,
 }
 
-/// A binding may write to the memory as soon as it is let go of, while the consumer's kernels may yet read it.
+/// A binding may write to the memory as soon as it is let go of, while the consumer's kernels may yet read
+/// it.
 impl Drop for Lent {
     fn drop(&mut self) {
         if self.on_side_stream {

@@ -78,7 +78,8 @@ impl<M: Managed> Drop for Loan<M> {
 
 /// None unless the capsule is an unused one of this kind.
 fn take<M: Managed>(capsule: &Bound<'_, PyAny>) -> Option<PyResult<DeviceTensor>> {
-    // SAFETY: these calls take any object. A capsule of this name points to an `M`, and renaming it makes that ours.
+    // SAFETY: these calls take any object. A capsule of this name points to an `M`, and renaming it makes
+    // that ours.
     let loan = unsafe {
         if ffi::PyCapsule_IsValid(capsule.as_ptr(), M::NAME.as_ptr()) == 0 {
             return None;
@@ -98,8 +99,8 @@ fn adopt<M: Managed>(py: Python<'_>, loan: Loan<M>) -> PyResult<DeviceTensor> {
     let (ty, device) =
         (dense_type(description)?, device((description.device_type, description.device_number))?);
     let address = description.data.expose_provenance().wrapping_add(description.byte_offset as usize);
-    // SAFETY: the producer promises this memory until the loan ends. As with an array, it is for the user not to
-    // write to it during a call that reads it.
+    // SAFETY: the producer promises this memory until the loan ends. As with an array, it is for the user not
+    // to write to it during a call that reads it.
     py.detach(|| unsafe { DeviceTensor::adopt(ty, device, address, flags & READ_ONLY != 0, Box::new(loan)) })
         .map_err(error)
 }

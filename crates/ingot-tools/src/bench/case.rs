@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ingot::{Error, Model, Options, Precision, Result, Session};
+use ingot::{Error, Model, Options, Precision, Result, Session, TensorView};
 
 use super::latency::timed;
-use super::timing::{Quota, Timing, Turn};
+use super::timing::{Quota, Turn};
 use super::{
     BenchOptions, EngineInfo, FirstResult, Latency, Measurement, Memory, PlannedMemory, Subject, memory,
     milliseconds, part, sweep,
@@ -17,6 +17,7 @@ use super::{
 use crate::data::{DataOptions, Loader, Sample};
 use crate::engine::{Backend, Engine};
 use crate::profile::profile;
+use crate::stopwatch::{Stopwatch, Timing};
 
 /// Samples stay in memory while they take turns, so no more are read once there are this many,
 const MOST_SAMPLES: usize = 32;
@@ -37,6 +38,7 @@ pub(super) struct Case {
     /// The shapes of a sweep share an engine, and the engines share each shape's samples.
     engine: Rc<Engine>,
     samples: Rc<[Sample]>,
+    stopwatch: Stopwatch,
     first_result: FirstResult,
     resident_bytes: Option<usize>,
 }
@@ -76,14 +78,21 @@ pub(super) fn start(
                 let start = Instant::now();
                 let (engine, read, prepare) =
                     opened.map_or_else(|| open(backend, path, session), |engine| Ok((engine, 0.0, 0.0)))?;
-                let first =
-                    Turn::take(&engine, &samples, 0, 1, Quota { runs: 1, time: Duration::ZERO }, &|_| {
-                        tell(0.0)
-                    })?;
+                let (stopwatch, once) =
+                    (Stopwatch::new(samples.len()), Quota { runs: 1, time: Duration::ZERO });
+                let first = Turn::take(&timer(&engine, &stopwatch), &samples, 0, 1, once, &|_| tell(0.0))?;
                 let run = milliseconds(first.busy());
                 let first_result = FirstResult { read, prepare, run, total: read + prepare + run, start };
                 let (is_rival, samples) = (place > 0, samples.clone());
-                let case = Case { subject, is_rival, engine, samples, first_result, resident_bytes: None };
+                let case = Case {
+                    subject,
+                    is_rival,
+                    engine,
+                    samples,
+                    stopwatch,
+                    first_result,
+                    resident_bytes: None,
+                };
                 case.warm_up(options.warmup, &tell).map(|()| case)
             });
             cases.push(Case { resident_bytes: growth.filter(|_| is_fresh), ..case.inspect(Case::settle)? });
@@ -101,6 +110,17 @@ fn open(backend: Backend, path: &Path, options: &Options) -> Result<(Rc<Engine>,
     let (model, read) = timed(|| Model::open(path))?;
     let (session, prepare) = timed(|| Session::new(&model, &Options { device, ..options.clone() }))?;
     Ok((Engine::Ingot(session.into()).into(), read, prepare))
+}
+
+/// What times one run. onnxruntime's copies cannot be told from its computing.
+fn timer(engine: &Engine, stopwatch: &Stopwatch) -> impl Fn(&[TensorView<'_>]) -> Result<Timing> + Sync {
+    move |inputs| {
+        let run = match engine.session() {
+            Some(session) => stopwatch.run(session, inputs),
+            None => Timing::of(|| engine.run(inputs)),
+        };
+        run.map(|(_, timing)| timing)
+    }
 }
 
 /// The samples that take turns. The others are read only if they are to be saved.
@@ -138,7 +158,14 @@ impl Case {
         quota: Quota,
         progress: &dyn Fn(f64) -> Result<()>,
     ) -> Result<Turn> {
-        Turn::take(&self.engine, &self.samples, first, self.subject.streams, quota, progress)
+        Turn::take(
+            &timer(&self.engine, &self.stopwatch),
+            &self.samples,
+            first,
+            self.subject.streams,
+            quota,
+            progress,
+        )
     }
 
     /// Every sample runs, since each may have a shape to compile for.

@@ -1,4 +1,4 @@
-//! The clock: one run, and a turn of runs on several streams.
+//! A turn of timed runs on several streams.
 
 use std::panic::resume_unwind;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,32 +9,10 @@ use std::time::{Duration, Instant};
 use ingot::{Error, Result, TensorView};
 
 use crate::data::Sample;
-use crate::engine::Engine;
+use crate::stopwatch::Timing;
 
 /// Progress is told no more often than this, so that the quickest models do not feel it.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(50);
-
-/// The three steps of a run, which follow each other from `start`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Timing {
-    pub(crate) start: Instant,
-    pub(crate) to_device: Duration,
-    pub(crate) compute: Duration,
-    pub(crate) from_device: Duration,
-}
-
-impl Timing {
-    pub(crate) fn total(&self) -> Duration {
-        self.to_device + self.compute + self.from_device
-    }
-}
-
-/// Times one run, from inputs in the host's memory to outputs there. The CPU copies nothing.
-fn time_run(engine: &Engine, inputs: &[TensorView<'_>]) -> Result<Timing> {
-    let start = Instant::now();
-    let _outputs = engine.run(inputs)?;
-    Ok(Timing { start, to_device: Duration::ZERO, compute: start.elapsed(), from_device: Duration::ZERO })
-}
 
 /// A timed run.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +39,7 @@ pub(super) struct Turn {
 impl Turn {
     /// Runs `samples` in rotation, from number `first`. The caller's thread is the first stream.
     pub(super) fn take(
-        engine: &Engine,
+        time_run: &(dyn Fn(&[TensorView<'_>]) -> Result<Timing> + Sync),
         samples: &[Sample],
         first: usize,
         streams: usize,
@@ -83,8 +61,7 @@ impl Turn {
                     told = Some(elapsed);
                 }
                 let sample = (first + number) % samples.len();
-                let timing =
-                    time_run(engine, &inputs[sample]).map_err(|error| samples[sample].explain(error))?;
+                let timing = time_run(&inputs[sample]).map_err(|error| samples[sample].explain(error))?;
                 runs.push(Run { stream, sample, timing });
                 number = next.fetch_add(1, Relaxed);
             }

@@ -11,9 +11,10 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::bench::Latency;
+use crate::bench::{Latency, milliseconds};
 use crate::data::{Loader, Member, Sample, encode_npy};
 use crate::file::{cannot_write, write_whole};
+use crate::stopwatch::Timing;
 use crate::summary::Number;
 
 /// How an output is written.
@@ -114,7 +115,7 @@ pub(super) struct ResultFolder<'a> {
     outputs: usize,
     /// The number, name and files of each sample so far.
     written: Vec<(usize, String, Vec<PathBuf>)>,
-    milliseconds: Vec<f64>,
+    timings: Vec<Timing>,
     rows: usize,
 }
 
@@ -137,11 +138,11 @@ impl<'a> ResultFolder<'a> {
         data.refuse_to_overwrite(files)?;
         fs::create_dir_all(&options.path).map_err(|error| cannot_write(&options.path, error))?;
         let inputs = data.options().inputs.clone();
-        Ok(Self { options, inputs, outputs, written: Vec::new(), milliseconds: Vec::new(), rows: 0 })
+        Ok(Self { options, inputs, outputs, written: Vec::new(), timings: Vec::new(), rows: 0 })
     }
 
-    pub(super) fn time(&mut self, sample: &Sample, time: Duration) {
-        self.milliseconds.push(time.as_secs_f64() * 1e3);
+    pub(super) fn time(&mut self, sample: &Sample, timing: Timing) {
+        self.timings.push(timing);
         self.rows += sample.rows() + sample.padding;
     }
 
@@ -157,7 +158,7 @@ impl<'a> ResultFolder<'a> {
 
     /// Writes the summary, and returns its path.
     pub(super) fn finish(self, engine: &Options, streams: usize) -> Result<PathBuf> {
-        let (folder, batch) = (&self.options.path, self.rows as f64 / self.milliseconds.len() as f64);
+        let (folder, batch) = (&self.options.path, self.rows as f64 / self.timings.len() as f64);
         let named = if folder.file_name().is_some() {
             Ok(folder.components().collect())
         } else {
@@ -171,14 +172,17 @@ impl<'a> ResultFolder<'a> {
         args["device"] = engine.device.to_string().into();
         args["threads"] = engine.threads.into();
         args["streams"] = streams.into();
-        let compute = Times::of(self.milliseconds.clone());
+        let times = |step: fn(&Timing) -> Duration| {
+            Times::of(self.timings.iter().map(step).map(milliseconds).collect())
+        };
+        let compute = times(|timing| timing.compute);
         let summary = Summary {
             filesinfo: Files(&self),
             args,
             throughput: 1e3 * batch / compute.mean,
             compute,
-            to_device: Times::of(vec![0.0]),
-            to_host: Times::of(vec![0.0]),
+            to_device: times(|timing| timing.to_device),
+            to_host: times(|timing| timing.from_device),
         };
         write_whole(path.as_ref(), |file| Ok(serde_json::to_writer_pretty(file, &summary)?))?;
         Ok(path.into())

@@ -8,7 +8,7 @@ mod truth;
 use std::iter;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ingot::{Error, Model, Options, Result, Session, Tensor};
 use serde::Serialize;
@@ -19,6 +19,7 @@ pub use self::truth::{Accuracy, Truth};
 use crate::ahead::map_ahead;
 use crate::classify::{Class, Labels};
 use crate::data::{InputOrigin, Loader, Sample};
+use crate::stopwatch::{Stopwatch, Timing};
 use crate::summary::TensorSummary;
 
 /// What to make of a model's outputs.
@@ -119,8 +120,9 @@ pub fn run(
     let (session, streams) = streams::prepare(model, engine, options.streams, data, &first)?;
 
     let threads = if streams > 1 { streams } else { 0 };
+    let stopwatch = Stopwatch::new(1);
     let runs = map_ahead(iter::once(Ok(first)).chain(samples), threads, move |sample| {
-        infer(&session, sample?, several)
+        infer(&session, &stopwatch, sample?, several)
     });
     for (iteration, run) in runs.enumerate() {
         let (sample, outputs, time) = run?;
@@ -131,13 +133,17 @@ pub fn run(
 }
 
 /// The sample without its tensors, its outputs without padding, and the time that they took.
-fn infer(session: &Session, sample: Sample, numbered: bool) -> Result<(Sample, Vec<Tensor>, Duration)> {
-    let start = Instant::now();
-    let outputs = session.run(&sample.views()).map_err(|error| match sample.explain(error) {
-        error if numbered => error.within(format_args!("sample {}", sample.members[0].number)),
-        error => error,
-    })?;
-    let time = start.elapsed();
+fn infer(
+    session: &Session,
+    stopwatch: &Stopwatch,
+    sample: Sample,
+    numbered: bool,
+) -> Result<(Sample, Vec<Tensor>, Timing)> {
+    let (outputs, time) =
+        stopwatch.run(session, &sample.views()).map_err(|error| match sample.explain(error) {
+            error if numbered => error.within(format_args!("sample {}", sample.members[0].number)),
+            error => error,
+        })?;
     let outputs = sample.unpad(session.outputs(), outputs)?;
     Ok((Sample { tensors: Vec::new(), ..sample }, outputs, time))
 }

@@ -3,7 +3,6 @@
 use std::mem;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::time::Duration;
 
 use ingot::{Error, Model, Options, Result, Tensor};
 
@@ -12,6 +11,7 @@ use super::truth::Marking;
 use super::{RunOptions, RunReport, SampleReport};
 use crate::classify::{Class, top_classes};
 use crate::data::{Loader, Member, Role, Sample, SavedWriter};
+use crate::stopwatch::Timing;
 use crate::summary::TensorSummary;
 
 /// The classes that are ranked where no number is given. Accuracy needs as many.
@@ -60,12 +60,12 @@ impl<'a> Results<'a> {
         iteration: usize,
         sample: &Sample,
         mut outputs: Vec<Tensor>,
-        time: Duration,
+        time: Timing,
         each: &mut dyn FnMut(&SampleReport, Vec<Tensor>) -> Result<()>,
     ) -> Result<()> {
         let names = || self.model.outputs().iter().map(|output| &*output.name);
         if let Some(saved) = &mut self.saved {
-            saved.add(names().zip(&outputs).map(|(name, output)| (name, output.view())), time)?;
+            saved.add(names().zip(&outputs).map(|(name, output)| (name, output.view())), time.total())?;
         }
         if let Some(folder) = &mut self.folder {
             folder.time(sample, time);
