@@ -6,6 +6,7 @@ import pytest
 
 import ingot
 from comparing import chain, failure, overflowing, residual, write
+from conformance import GPU
 from model_text import floats, onnxruntime_outputs
 from support import DIGITS, invoke, refusal, report, text
 
@@ -44,6 +45,19 @@ def test_the_layers_are_the_commands_that_really_run(against):
 def test_a_spoiled_weight_names_its_node_inside_a_fusion(weight, node, against):
     found = culprit(residual("bad.onnx", weight), other=residual("good.onnx"), against=against)
     assert (found.node.name, found.cause, found.rewrites) == (node, "node", [])
+
+
+@pytest.mark.parametrize("precision", [32, 16])
+def test_a_gpus_layers_are_watched_too(precision):
+    keywords = {"device": GPU, "precision": precision}
+    result = ingot.compare(residual("good.onnx"), layers=True, **keywords)
+    assert result
+    assert ["at precision 16" in note for note in result.notes] == [True] * (precision == 16)
+    assert {"relu1", "relu2", "y"} <= {layer.tensor for layer in result.layers.layers if layer.kernel}
+    assert (
+        culprit(residual("bad.onnx", "gain"), other="good.onnx", against="cpu", **keywords).node.name
+        == "gain2"
+    )
 
 
 def test_own_error_is_apart_from_inherited_error():

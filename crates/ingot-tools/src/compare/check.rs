@@ -326,7 +326,6 @@ mod tests {
 
     use super::*;
 
-    /// The CPU has no precision 16, so the tests of the command cannot show this.
     #[test]
     fn precision_16_widens_only_the_defaults_and_says_so() {
         let passes = |check: &Check, error: f32| {
