@@ -1,12 +1,12 @@
-//! Times the layers of common networks with every tile and with NVIDIA's libraries, and prints a table as CSV.
-//! The scheduler's choices are fitted to it.
+//! Times the layers of common networks with every tile and with NVIDIA's libraries, and prints a line of JSON for
+//! each. `bench/gpu_tiles.py` fits the scheduler's choices to those.
 //!
 //!     cargo run --release -p ingot-cuda --example tiles -- BITS BATCH…
 
 use std::time::Instant;
 use std::{env, thread};
 
-use ingot_cuda::{Cuda, Gpu, Memory, Overrides, Tile};
+use ingot_cuda::{Chip, Cuda, Gpu, Memory, Overrides, Sizes, Tile};
 use ingot_graph::{Graph, Op, Result, SliceAxis, UnaryOp, WindowAxis};
 use ingot_program::{Device, Executable, Memo, Precision};
 use ingot_tensor::{DType, TensorType};
@@ -64,57 +64,37 @@ fn repeated(layer: Layer, batch: usize, copies: usize) -> Result<Graph> {
     Ok(graph)
 }
 
-fn candidates(precision: Precision, [rows, columns, depth]: [usize; 3]) -> Vec<Overrides> {
-    let shapes: &[([usize; 4], &[usize])] = match precision {
-        Precision::Bits16 => &[
-            ([32, 16, 2, 1], &[8]),
-            ([32, 32, 2, 2], &[4, 8]),
-            ([16, 64, 1, 4], &[8]),
-            ([32, 64, 2, 4], &[7]),
-            ([64, 16, 4, 1], &[8]),
-            ([64, 32, 4, 1], &[4, 8]),
-            ([64, 32, 4, 2], &[8]),
-            ([64, 64, 4, 1], &[3, 6]),
-            ([64, 64, 4, 2], &[6]),
-            ([64, 128, 4, 2], &[4]),
-            ([128, 16, 4, 1], &[3]),
-            ([128, 32, 4, 1], &[3]),
-            ([128, 32, 8, 1], &[5]),
-            ([128, 64, 4, 1], &[3]),
-            ([128, 64, 8, 1], &[3, 4]),
-            ([128, 128, 8, 1], &[3, 6]),
-            ([128, 128, 4, 1], &[3]),
-            ([256, 64, 8, 1], &[2, 4]),
-            ([128, 256, 8, 1], &[4]),
-            ([256, 128, 8, 1], &[4]),
-        ],
-        Precision::Bits32 => &[
-            ([32, 32, 2, 2], &[4]),
-            ([64, 32, 2, 2], &[4]),
-            ([64, 64, 2, 2], &[3]),
-            ([64, 64, 4, 2], &[4]),
-            ([128, 32, 4, 1], &[2]),
-            ([128, 64, 2, 2], &[2]),
-            ([128, 128, 2, 4], &[2]),
-        ],
+#[rustfmt::skip]
+const HALF_TILES: &[[usize; 5]] = &[
+    [32, 16, 2, 1, 8], [32, 32, 2, 2, 8], [16, 64, 1, 4, 8], [32, 64, 2, 4, 7], [64, 16, 4, 1, 8], [64, 32, 4, 1, 4],
+    [64, 32, 4, 1, 8], [64, 32, 4, 2, 8], [64, 64, 4, 1, 3], [64, 64, 4, 1, 6], [64, 64, 4, 2, 6], [64, 128, 4, 2, 4],
+    [128, 16, 4, 1, 3], [128, 32, 4, 1, 3], [128, 32, 8, 1, 5], [128, 64, 4, 1, 3], [128, 64, 8, 1, 3],
+    [128, 128, 8, 1, 3], [128, 128, 4, 1, 3], [256, 64, 8, 1, 2], [128, 256, 8, 1, 4], [256, 128, 8, 1, 4],
+];
+
+#[rustfmt::skip]
+const SINGLE_TILES: &[[usize; 5]] = &[
+    [32, 32, 2, 2, 4], [64, 32, 2, 2, 4], [64, 64, 2, 2, 3], [64, 64, 4, 2, 4], [128, 32, 4, 1, 2], [128, 64, 2, 2, 2],
+    [128, 128, 2, 4, 2],
+];
+
+/// The scheduler's own choice, the libraries, and each tile that is not hopeless.
+fn candidates(sizes: Sizes, chip: &Chip) -> Vec<Overrides> {
+    let is_plausible = |tile: &Tile| match tile.size[0] * tile.size[1] {
+        _ if tile.size[1] >= 2 * sizes.size[1].max(32) => false,
+        ..2048 => sizes.tiles(*tile) < 2000,
+        2048..=8192 => true,
+        _ => sizes.tiles(*tile) > 30,
     };
-    let mut all = [None, Some(true)].map(|libraries| Overrides { tile: None, libraries }).to_vec();
-    for &([down, across, warps_down, warps_across], stages) in shapes {
-        let blocks = rows.div_ceil(down) * columns.div_ceil(across);
-        let sensible = across < 2 * columns
-            && (down * across >= 2048 || blocks < 2000)
-            && (down * across <= 8192 || blocks > 30);
-        let splits = [1, 2, 4, 8]
-            .into_iter()
-            .filter(|&split| split == 1 || blocks * split <= 400 && depth >= 128 * split);
-        for (split, &stages) in
-            splits.filter(|_| sensible).flat_map(|split| stages.iter().map(move |stages| (split, stages)))
-        {
-            let tile = Tile { size: [down, across], warps: [warps_down, warps_across], stages, split };
-            all.push(Overrides { tile: Some(tile), libraries: Some(false) });
-        }
-    }
-    all
+    let entries = if sizes.precision == Precision::Bits16 { HALF_TILES } else { SINGLE_TILES };
+    let tiles = entries
+        .iter()
+        .copied()
+        .map(Tile::from)
+        .filter(is_plausible)
+        .flat_map(|tile| sizes.splits(tile, chip));
+    let others = [None, Some(true)].map(|libraries| Overrides { tile: None, libraries });
+    tiles.map(|tile| Overrides { tile: Some(tile), libraries: Some(false) }).chain(others).collect()
 }
 
 /// The microseconds of the quickest run.
@@ -136,15 +116,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (x, y) = (gpu.allocate(largest * noise.bytes().len())?, gpu.allocate(4)?);
     (0..*largest).try_for_each(|part| x.write(part * noise.bytes().len(), noise.bytes()))?;
 
-    println!(
-        "bits,rows,columns,depth,kernel,residual,choice,down,across,warps_down,warps_across,stages,split,microseconds"
-    );
     for (&batch, &layer) in batches.iter().flat_map(|batch| LAYERS.iter().map(move |layer| (batch, layer))) {
         let [height, width, from, to, kernel, stride, residual] = layer;
         let [rows, columns, depth] =
             [batch * height.div_ceil(stride) * width.div_ceil(stride), to, from * kernel * kernel];
-        let (cuda, choices) =
-            (Cuda::new(gpu.clone(), precision), candidates(precision, [rows, columns, depth]));
+        let steps = (depth * bits).div_ceil(1024);
+        let sizes = Sizes { precision, batch: 1, size: [rows, columns], steps, gathered: from == 3 };
+        let (cuda, choices) = (Cuda::new(gpu.clone(), precision), candidates(sizes, gpu.chip()));
         let graphs = [repeated(layer, batch, 1)?, repeated(layer, batch, 1 + REPEATS)?];
         let compile = |choice| {
             graphs.each_ref().map(|graph| cuda.with_overrides(choice).compile(graph, &Memo::default()))
@@ -156,14 +134,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         });
         for (choice, [short, long]) in choices.iter().zip(programs) {
             let microseconds = (time(&*long?, [&x, &y])? - time(&*short?, [&x, &y])?) / REPEATS as f64;
-            let choice = match (choice.tile, choice.libraries) {
-                (Some(Tile { size: [down, across], warps, stages, split }), _) => {
-                    format!("tile,{down},{across},{},{},{stages},{split}", warps[0], warps[1])
-                }
-                (None, Some(_)) => "library,,,,,,".into(),
-                (None, None) => "chosen,,,,,,".into(),
+            let layer = [bits, rows, columns, depth, kernel, residual];
+            let choice = match choice.tile {
+                Some(tile @ Tile { size: [down, across], warps, stages, split }) => format!(
+                    r#""tile": {:?}, "split": {split}, "terms": {:?}"#,
+                    [down, across, warps[0], warps[1], stages],
+                    sizes.terms(tile, gpu.chip())
+                ),
+                None => format!(r#""library": {}"#, choice.libraries.is_some()),
             };
-            println!("{bits},{rows},{columns},{depth},{kernel},{residual},{choice},{microseconds:.2}");
+            println!(r#"{{"layer": {layer:?}, "microseconds": {microseconds:.2}, {choice}}}"#);
         }
     }
     Ok(())

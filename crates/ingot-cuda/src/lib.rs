@@ -28,7 +28,7 @@ use ingot_program::{Device, Executable, Footprint, Memo, Precision};
 pub use kernels::product::Tile;
 pub use memory::{Memory, Pinned};
 pub use runtime::{Chip, Gpu};
-pub use schedule::Overrides;
+pub use schedule::{Overrides, Sizes};
 
 /// A GPU as the device of one model. It keeps that model's weights and working memory.
 #[derive(Clone)]

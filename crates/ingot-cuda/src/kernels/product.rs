@@ -25,20 +25,32 @@ pub struct Tile {
     pub split: usize,
 }
 
+/// From its rows and columns, its warps down and across, and its stages.
+impl From<[usize; 5]> for Tile {
+    fn from([rows, columns, down, across, stages]: [usize; 5]) -> Self {
+        Self { size: [rows, columns], warps: [down, across], stages, split: 1 }
+    }
+}
+
 impl Tile {
-    fn threads(self) -> usize {
+    pub(crate) fn threads(self) -> usize {
         32 * self.warps[0] * self.warps[1]
     }
 
     /// The shared memory of a block that takes so many steps.
-    pub fn shared_bytes(self, steps: usize) -> usize {
+    pub(crate) fn shared_bytes(self, steps: usize) -> usize {
         let [rows, columns] = self.size;
         (self.stages.min(steps) * (rows + columns) * ROW_BYTES).max(rows * (columns + 8) * size_of::<f32>())
     }
 
     /// How many blocks the registers of a multiprocessor hold, if each thread has 64 beside its sums.
-    pub(crate) fn residents(self) -> usize {
-        (65536 / (self.size[0] * self.size[1] + 64 * self.threads())).clamp(1, 4)
+    pub(crate) fn most_residents(self) -> usize {
+        (65536 / (self.size[0] * self.size[1] + 64 * self.threads())).max(1)
+    }
+
+    /// Whether its warps multiply halves in groups of four.
+    pub(crate) fn has_warp_groups(self, chip: &Chip) -> bool {
+        chip.has_warp_groups() && self.warps[0].is_multiple_of(4)
     }
 }
 
@@ -78,7 +90,7 @@ impl Product {
             ("SPLIT", tile.split),
             ("RIGHT_IS_CONSTANT", work.constants.contains(&1).into()),
         ]);
-        let by_groups = chip.has_warp_groups() && *element == DType::F16 && tile.warps[0].is_multiple_of(4);
+        let by_groups = *element == DType::F16 && tile.has_warp_groups(chip);
         source.line(format_args!("#define BY_WARP_GROUPS {}", usize::from(by_groups)));
         if by_groups {
             source.line(group_product(tile.size[1] / tile.warps[1]));
@@ -99,7 +111,10 @@ impl Product {
             blocks: tile.split,
             threads: tile.threads(),
             shared_bytes: tile.shared_bytes(self.steps().div_ceil(tile.split)),
-            residents: tile.residents(),
+            // Gathering and float32 products hold more in registers.
+            residents: tile
+                .most_residents()
+                .min(if *element == DType::F16 && left.has_whole_chunks(*element) { 5 } else { 3 }),
         };
         source.finish(self.name, TEMPLATES, grid)
     }

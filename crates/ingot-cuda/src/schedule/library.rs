@@ -1,7 +1,7 @@
 //! Hands products to cuBLASLt and cuDNN, where they are faster and can do the whole tail.
 
 use ingot_graph::{BinaryOp, Constant, Op, Result, UnaryOp, WindowAxis};
-use ingot_program::Operand;
+use ingot_program::{Operand, Precision};
 use ingot_tensor::{DType, Layout};
 
 use super::Scheduler;
@@ -21,7 +21,7 @@ impl Scheduler<'_> {
         window: Option<&[WindowAxis]>,
     ) -> Result<bool> {
         let window = window.filter(|window| window.iter().any(|&axis| axis != WindowAxis::POINT));
-        if !self.overrides.libraries.unwrap_or_else(|| is_faster(product, window.is_some())) {
+        if !self.overrides.libraries.unwrap_or_else(|| is_faster(product, self.precision, window.is_some())) {
             return Ok(false);
         }
         let (element, [rows, columns]) = (self.element, [product.left.rows(), product.right.rows()]);
@@ -82,6 +82,13 @@ impl Scheduler<'_> {
     }
 }
 
-fn is_faster(product: &Product, convolves: bool) -> bool {
-    !convolves && product.multiply_adds() >= 1 << 31 && product.left.depth() >= 512
+/// A library's tail is poorer and its launch slower, so it wins only on large, deep products.
+fn is_faster(product: &Product, precision: Precision, convolves: bool) -> bool {
+    let [multiply_adds_log2, depth] = match (precision, convolves) {
+        (Precision::Bits16, false) => [31, 512],
+        (Precision::Bits16, true) => [32, 1024],
+        (Precision::Bits32, false) => [28, 256],
+        (Precision::Bits32, true) => [63, 0],
+    };
+    product.multiply_adds() >> multiply_adds_log2 > 0 && product.left.depth() >= depth
 }

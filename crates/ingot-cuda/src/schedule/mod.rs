@@ -16,6 +16,7 @@ use ingot_program::{Command, Operand, Precision, Program, Schedule, Target};
 use ingot_tensor::DType;
 use rustc_hash::FxHashMap;
 
+pub use tiles::Sizes;
 #[cfg(test)]
 pub(crate) use tiles::catalogue;
 
@@ -64,7 +65,7 @@ pub(crate) fn schedule(
     };
     let siblings = products::siblings(graph, &uses);
     let mut scheduler =
-        Scheduler { schedule: Schedule::new(graph, halved), chip, element, overrides, siblings };
+        Scheduler { schedule: Schedule::new(graph, halved), chip, precision, element, overrides, siblings };
     while let Some(value) = scheduler.next_node() {
         if !scheduler.node(value)? {
             scheduler.leave_to_host(value);
@@ -76,6 +77,7 @@ pub(crate) fn schedule(
 struct Scheduler<'g> {
     schedule: Schedule<'g, Kernel>,
     chip: &'g Chip,
+    precision: Precision,
     /// The type that products multiply.
     element: DType,
     overrides: Overrides,

@@ -5,7 +5,7 @@ use ingot_program::Operand;
 use ingot_tensor::{DType, Layout, Tensor, TensorType};
 use rustc_hash::FxHashMap;
 
-use super::{Scheduler, tiles};
+use super::{Scheduler, Sizes};
 use crate::constants::Derivation;
 use crate::kernels::Work;
 use crate::kernels::matrix::{Matrices, chunk};
@@ -217,7 +217,14 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn emit_product(&mut self, product: &Product, work: Work) {
-        let tile = self.overrides.tile.unwrap_or_else(|| tiles::choose(product, self.chip));
+        let sizes = Sizes {
+            precision: self.precision,
+            batch: product.left.batch(),
+            size: [product.left.rows(), product.right.rows()],
+            steps: product.steps(),
+            gathered: !product.left.has_whole_chunks(self.element),
+        };
+        let tile = self.overrides.tile.unwrap_or_else(|| sizes.best_tile(self.chip));
         let launch = product.launch(&work, tile, self.chip);
         self.emit(launch, work).multiply_adds = product.multiply_adds();
     }

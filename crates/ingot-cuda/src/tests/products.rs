@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use ingot_graph::{Float, Op, UnaryOp, Value, Window, WindowAxis};
 use ingot_program::{Device, Memo, Precision};
-use ingot_tensor::{DType, Shape, Tensor};
+use ingot_tensor::{Shape, Tensor};
 use ingot_testing::{Case, image, random_tensor};
 
 use super::{PRECISIONS, cases, check, check_on, cuda, odd_size, pick, window_axis};
@@ -73,8 +73,7 @@ fn convolutions_and_their_transposes() {
 fn every_tile() {
     for precision in PRECISIONS {
         let cuda = cuda(precision);
-        let element = if precision == Precision::Bits16 { DType::F16 } else { DType::F32 };
-        for (index, tile) in catalogue(element).into_iter().enumerate() {
+        for (index, tile) in catalogue(precision).enumerate() {
             let mut case = Case::default();
             let x = case.input(&[1, 3, tile.size[0] / 3 + 2, 72]);
             let y = conv(&mut case, x, SAME, tile.size[1] + 8);
