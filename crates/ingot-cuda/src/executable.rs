@@ -15,7 +15,7 @@ use ingot_program::{
 use ingot_tensor::{Buffer, Tensor, TensorType, TensorView};
 
 use crate::constants::{ALIGNMENT, Stored};
-use crate::kernels::{Kernel, LibraryCall};
+use crate::kernels::Kernel;
 use crate::memory::address_of;
 use crate::runtime::{Address, Call, Prepared, Recording, lock};
 use crate::workspace::Workspace;
@@ -36,7 +36,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(crate) fn new(program: &Program<Kernel>, graph: &Graph) -> Self {
+    pub(crate) fn new(program: &Program<Kernel>, graph: &Graph, library_bytes: usize) -> Self {
         let mut bytes = 0;
         let mut reserve = |size: usize| {
             let start = bytes;
@@ -44,8 +44,7 @@ impl Arena {
             start
         };
         reserve(program.arena_bytes());
-        let calls = program.commands().iter().any(|command| matches!(command.kernel, Kernel::Library(_)));
-        let library_workspace = reserve(if calls { LibraryCall::WORKSPACE_BYTES } else { 0 });
+        let library_workspace = reserve(library_bytes);
         let ends = graph.inputs().iter().chain(graph.outputs());
         let staging = ends.map(|&value| reserve(graph.ty(value).bytes())).collect();
         Self { library_workspace, staging, bytes }
@@ -129,7 +128,8 @@ impl CudaProgram {
         }
         let prepared = cuda.gpu.0.prepare(commands)?;
         let (constants, derived_bytes) = cuda.constants.fetch(&cuda.gpu, &derivations)?;
-        let arena = Arena::new(&program, graph);
+        let library_bytes = prepared.iter().map(|prepared| cuda.gpu.0.workspace_bytes(&**prepared)).max();
+        let arena = Arena::new(&program, graph, library_bytes.unwrap_or(0));
         let checked_size = |(index, command): (usize, &Command<Kernel>)| match &command.kernel {
             Kernel::Generated(launch) => Some((index, launch.indexed_size?)),
             _ => None,

@@ -69,7 +69,7 @@ impl Device for Cuda {
         let constant_bytes = derivations.iter().map(constants::Derivation::bytes).sum();
         Ok(Footprint {
             commands: program.commands().len(),
-            arena_bytes: executable::Arena::new(&program, graph).bytes,
+            arena_bytes: executable::Arena::new(&program, graph, 0).bytes,
             constant_bytes,
             added_bytes: constant_bytes + program.own_bytes(),
         })

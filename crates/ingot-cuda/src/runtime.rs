@@ -114,6 +114,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Compiles each command and chooses its algorithm. What a command that runs on the host gives is never used.
     fn prepare(&self, commands: &[Command<Kernel>]) -> Result<Vec<Arc<Prepared>>>;
 
+    /// The scratch memory that a library needs for a command.
+    fn workspace_bytes(&self, _prepared: &Prepared) -> usize {
+        0
+    }
+
     /// Records calls for replaying, and with `timed` their duration too.
     fn record(&self, calls: &[Call], timed: bool) -> Result<Box<dyn Recording>>;
 }

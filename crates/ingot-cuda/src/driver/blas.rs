@@ -11,6 +11,9 @@ use super::{Owned, Status, create, libraries, output, pointer};
 use crate::kernels::{Kernel, LibraryCall};
 use crate::runtime::Address;
 
+/// What the library asks for on Hopper.
+const MAX_WORKSPACE_BYTES: u64 = 32 << 20;
+
 impl Status for cublasStatus_t {
     fn check(self) -> Result<()> {
         self.result().map_err(|_| Error::Device(format!("cuBLASLt failed: {self:?}")))
@@ -24,6 +27,7 @@ pub(super) struct Product {
     /// Of the weights, of x and of the result.
     layouts: [Owned<sys::cublasLtMatrixLayout_t, cublasStatus_t>; 3],
     algorithm: sys::cublasLtMatmulAlgo_t,
+    pub(super) workspace_bytes: usize,
 }
 
 unsafe fn set<T>(operation: sys::cublasLtMatmulDesc_t, attribute: Attribute, value: T) -> Result<()> {
@@ -84,10 +88,7 @@ impl Blas {
                 )
                 .check()
             };
-            wish(
-                CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                &(LibraryCall::WORKSPACE_BYTES as u64).to_ne_bytes(),
-            )?;
+            wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &MAX_WORKSPACE_BYTES.to_ne_bytes())?;
             // The parts of a split product are summed in float32, in a fixed order.
             let reduction = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
             wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reduction.to_ne_bytes())?;
@@ -115,7 +116,7 @@ impl Blas {
                 );
                 if found == 0 { cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED } else { status }
             })?;
-            Ok(Product { operation, layouts, algorithm: best.algo })
+            Ok(Product { operation, layouts, algorithm: best.algo, workspace_bytes: best.workspaceSize })
         }
     }
 
@@ -147,7 +148,7 @@ impl Blas {
                 d,
                 &product.algorithm,
                 pointer(workspace),
-                LibraryCall::WORKSPACE_BYTES,
+                product.workspace_bytes,
                 stream.cast(),
             )
             .check()

@@ -5,7 +5,7 @@ use ingot_graph::{Error, Result, WindowAxis};
 use ingot_program::Command;
 use ingot_tensor::DType;
 
-use super::{Owned, Status, create, libraries, pointer};
+use super::{Owned, Status, create, libraries, output, pointer};
 use crate::kernels::{Kernel, LibraryCall};
 use crate::runtime::Address;
 
@@ -27,6 +27,7 @@ pub(super) struct Convolution {
     filters: Owned<sys::cudnnFilterDescriptor_t, cudnnStatus_t>,
     operation: Owned<sys::cudnnConvolutionDescriptor_t, cudnnStatus_t>,
     activation: Owned<sys::cudnnActivationDescriptor_t, cudnnStatus_t>,
+    pub(super) workspace_bytes: usize,
 }
 
 impl Dnn {
@@ -107,7 +108,19 @@ impl Dnn {
                 0.0,
             )
             .check()?;
-            Ok(Convolution { tensors, filters, operation, activation })
+            let [x, _, y] = tensors.each_ref().map(Owned::get);
+            let workspace_bytes = output(|bytes| {
+                sys::cudnnGetConvolutionForwardWorkspaceSize(
+                    self.0.get(),
+                    x,
+                    filters.get(),
+                    operation.get(),
+                    y,
+                    ALGORITHM,
+                    bytes,
+                )
+            })?;
+            Ok(Convolution { tensors, filters, operation, activation, workspace_bytes })
         }
     }
 
@@ -128,7 +141,7 @@ impl Dnn {
                 convolution.operation.get(),
                 ALGORITHM,
                 pointer(workspace),
-                LibraryCall::WORKSPACE_BYTES,
+                convolution.workspace_bytes,
                 (&raw const kept).cast(),
                 result_tensor,
                 pointer(residual),

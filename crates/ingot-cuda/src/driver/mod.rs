@@ -304,6 +304,14 @@ impl Runtime for Driver {
         commands.iter().map(prepare).collect()
     }
 
+    fn workspace_bytes(&self, prepared: &Prepared) -> usize {
+        match prepared.downcast_ref() {
+            Some(graph::Step::Product(product)) => product.workspace_bytes,
+            Some(graph::Step::Convolution(convolution)) => convolution.workspace_bytes,
+            _ => 0,
+        }
+    }
+
     fn record(&self, calls: &[Call], timed: bool) -> Result<Box<dyn Recording>> {
         let graph =
             self.context.with(|| lock(&self.recorder).record(calls, timed, &self.chip, self.context))?;

@@ -179,9 +179,10 @@ impl Recording for Calls {
     unsafe fn replay(&self) -> Result<()> {
         let start = Instant::now();
         for Call { prepared, addresses } in &self.0 {
-            // SAFETY: the caller's promise.
             match prepared.downcast_ref() {
+                // SAFETY: the caller's promise.
                 Some(Step::Kernel(entry, launch)) => unsafe { run_kernel(*entry, launch, addresses) },
+                // SAFETY: as above.
                 Some(Step::Library(graph)) => unsafe { library::run(graph, addresses) },
                 None => Err(Error::Internal("the emulator did not prepare this command".into())),
             }?;

@@ -141,9 +141,6 @@ pub(crate) struct LibraryCall {
 }
 
 impl LibraryCall {
-    /// What cuBLASLt asks for on Hopper.
-    pub(crate) const WORKSPACE_BYTES: usize = 32 << 20;
-
     /// The addresses of x, the weights, the bias, the residual, the result and the workspace, and the factor of the
     /// residual. Without one, that is 0 and the result stands in for it.
     pub(crate) fn operands(addresses: &[Address]) -> ([Address; 6], f32) {
