@@ -88,7 +88,7 @@ def median_ms(run: Callable[[], object]) -> float:
 
 
 def serve(pipe: Connection, folder: Path, batch: int, engines: list[str]) -> None:
-    """Prepares PyTorch, then Ingot once the model is exported, and then times each engine that is asked for."""
+    """Prepares PyTorch, then Ingot once the model is exported, and times each engine that is asked for."""
     import torch
     from torch.fx.experimental.optimization import fuse
 
