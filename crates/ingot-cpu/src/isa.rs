@@ -97,7 +97,8 @@ pub(crate) trait Isa: Copy {
         // SAFETY: by the contract.
         unsafe {
             if lanes == Self::LANES {
-                return Self::Vector::from_slice(self.simd(), std::slice::from_raw_parts(from, Self::LANES));
+                // Through a slice, some builds keep a test for null, and spill a whole tile of sums around it.
+                return Self::Vector::load_array(self.simd(), from.cast::<Lanes<Self>>().read());
             }
             let mut vector = self.splat(0.0);
             for lane in 0..Self::LANES - 1 {
@@ -118,7 +119,7 @@ pub(crate) trait Isa: Copy {
         // SAFETY: by the contract.
         unsafe {
             if lanes == Self::LANES {
-                return vector.store_slice(std::slice::from_raw_parts_mut(to, Self::LANES));
+                return to.cast::<Lanes<Self>>().write(vector.to_array());
             }
             for lane in 0..Self::LANES - 1 {
                 if lane < lanes {
@@ -153,6 +154,9 @@ pub(crate) trait Isa: Copy {
         }
     }
 }
+
+/// The array of a vector's elements.
+type Lanes<I> = <<I as Isa>::Vector as SimdBase<<I as Isa>::Simd>>::Array;
 
 /// An [`Isa`] made of a token of `fearless_simd`, a vector type and a number of registers.
 #[derive(Clone, Copy, Debug)]

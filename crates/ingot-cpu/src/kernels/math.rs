@@ -67,10 +67,16 @@ fn polynomial<I: Isa, const N: usize>(isa: I, x: I::Vector, coefficients: [f32; 
     sum
 }
 
+/// Stands in for `to_bits`, which like `from_bits` is not marked inline, and so may stay a call in a hot loop.
+#[inline(always)]
+fn bits<I: Isa>(x: I::Vector) -> <I::Vector as SimdFloat<I::Simd>>::Bits {
+    x.bitcast()
+}
+
 /// `2ⁿ` from `n + ROUNDER`: 0 for n = −127, and infinity for n = 128.
 #[inline(always)]
 fn power_of_two<I: Isa>(rounded: I::Vector) -> I::Vector {
-    I::Vector::from_bits(rounded.to_bits() << 23)
+    (bits::<I>(rounded) << 23).bitcast()
 }
 
 /// Splits `x` into `n ln 2 + r`, and returns `n + ROUNDER`, `r`, and `(eʳ − 1) / r`.
@@ -121,9 +127,9 @@ pub(super) fn log<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     const MANTISSA: u32 = (1 << 23) - 1;
     let subnormal = x.simd_lt(f32::MIN_POSITIVE);
     // x = 2ⁿ × m with m between √½ and √2: counting from √½ puts that boundary at a change of exponent.
-    let bits = subnormal.select(x * SHIFT, x).to_bits() + (1f32.to_bits() - FRAC_1_SQRT_2.to_bits());
-    let m = I::Vector::from_bits((bits & MANTISSA) + FRAC_1_SQRT_2.to_bits());
-    let n = I::Vector::from_bits(bits >> 23 | SHIFT.to_bits()) - (SHIFT + 127.0);
+    let bits = bits::<I>(subnormal.select(x * SHIFT, x)) + (1f32.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let m = ((bits & MANTISSA) + FRAC_1_SQRT_2.to_bits()).bitcast::<I::Vector>();
+    let n = (bits >> 23 | SHIFT.to_bits()).bitcast::<I::Vector>() - (SHIFT + 127.0);
     let y = subnormal.select(n - 23.0, n).mul_add(LN_2, log_ratio(isa, (m - 1.0) / (m + 1.0)));
     let irregular = x.simd_eq(0.0).select(isa.splat(f32::NEG_INFINITY), x.sqrt());
     (x.simd_gt(0.0) & x.simd_lt(f32::INFINITY)).select(y, irregular)
