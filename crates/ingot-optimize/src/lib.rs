@@ -46,6 +46,7 @@ const PASSES: [&[Rule]; 2] = [
     ],
     &[
         Rule { name: "transpose-to-reshape", apply: views::transpose_to_reshape },
+        Rule { name: "gather-to-slice", apply: views::gather_to_slice },
         Rule { name: "fold-bias", apply: fold::bias },
         Rule { name: "fold-scale", apply: fold::scale },
         Rule { name: "fold-pad", apply: fold::pad },

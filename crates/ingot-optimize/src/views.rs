@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use ingot_graph::rewrite::Rewriter;
-use ingot_graph::{Axes, Op, Value, inverse};
+use ingot_graph::{Axes, Op, SliceAxis, Value, inverse};
 use ingot_tensor::{Layout, Shape};
 use smallvec::SmallVec;
 
@@ -80,6 +80,23 @@ pub fn transpose_to_reshape(graph: &mut Rewriter<'_>, value: Value) -> Option<Va
         return None;
     }
     graph.apply(Op::Reshape(graph.shape(value).clone()), &[graph.as_reshape(x).unwrap_or(x)])
+}
+
+/// Gathering one known index, as `x[i]` is exported, is a slice, which copies nothing.
+pub fn gather_to_slice(graph: &mut Rewriter<'_>, value: Value) -> Option<Value> {
+    let (&Op::Gather(axis), &[x, indices]) = (&graph[value].op, &graph[value].operands[..]) else {
+        return None;
+    };
+    // A slice of a table would be derived from all of it.
+    if graph.as_constant(x).is_some() || graph.shape(indices).elements() != 1 {
+        return None;
+    }
+    let (index, size) = (graph.as_scalar(indices)?, graph.shape(x)[axis] as f64);
+    let start = (-size..size).contains(&index).then(|| index.rem_euclid(size) as usize)?;
+    let mut parts: SmallVec<_> = graph.shape(x).iter().map(|&size| SliceAxis::from(0..size)).collect();
+    parts[axis] = (start..start + 1).into();
+    let slice = graph.apply(Op::Slice(parts), &[x])?;
+    graph.apply(Op::Reshape(graph.shape(value).clone()), &[slice])
 }
 
 /// The part of a transpose's order that moves data: that of the result's axes whose size is not 1.

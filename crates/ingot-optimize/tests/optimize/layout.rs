@@ -122,6 +122,20 @@ fn transpose_to_reshape() {
 }
 
 #[test]
+fn gather_to_slice() {
+    let graph = |indices: &[i64]| {
+        build([&[2, 3, 4]], |g, [x]| {
+            let indices = g.literal(ingot_tensor::Tensor::vector(indices));
+            g.apply(Op::Gather(1), &[x, indices])
+        })
+    };
+    assert!(hit("gather-to-slice", graph(&[-1])).contains("slice"));
+    miss("gather-to-slice", graph(&[1, 1]));
+    let out_of_range = ingot_optimize::optimize(graph(&[3]), &Default::default()).unwrap();
+    assert!(out_of_range.to_string().contains("gather"));
+}
+
+#[test]
 fn sink_transpose() {
     let graph = |other| {
         build([&[2, 3, 4], other], |g, [x, other]| {

@@ -35,9 +35,10 @@ fn optimising_keeps_results_and_origins_and_leaves_nothing_dead() {
 
 #[test]
 fn every_rewrite_is_exercised_and_can_be_switched_off() {
-    // Random graphs have no 16-bit floats, and Winograd's method is a device's to apply.
-    let mut unproven: Vec<_> =
-        rewrite_names().filter(|name| !["widen-halves", WINOGRAD].contains(name)).collect();
+    // Random graphs have no 16-bit floats or single indices, and Winograd's method is a device's to apply.
+    let mut unproven: Vec<_> = rewrite_names()
+        .filter(|name| !["widen-halves", "gather-to-slice", WINOGRAD].contains(name))
+        .collect();
     for seed in 0..SEEDS {
         if unproven.is_empty() {
             return;
