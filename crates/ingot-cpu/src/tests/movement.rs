@@ -68,6 +68,26 @@ fn nested_concatenations_copy_nothing() {
 }
 
 #[test]
+fn joining_the_same_parts_again_copies_nothing() {
+    let mut case = Case::default();
+    let x = case.input(&[1, 5, 7, 11]);
+    let mut parts = vec![case.apply(Op::Unary(UnaryOp::Neg), &[x])];
+    for _ in 0..3 {
+        let joined = case.apply(Op::Concat(3), &parts);
+        parts.push(case.apply(Op::Unary(UnaryOp::Tanh), &[joined]));
+    }
+    // These are in another order than the last join has them.
+    let swapped = case.apply(Op::Concat(3), &[parts[1], parts[0]]);
+    let whole = case.apply(Op::Concat(3), &parts);
+    for (outputs, copies) in [(vec![whole], 0), (vec![whole, swapped], 2)] {
+        case.graph.set_outputs(outputs);
+        for kernels in check(&case.graph, &case.inputs, &case.graph, 1e-6) {
+            assert_eq!(kernels.iter().filter(|&name| name == "copy").count(), copies);
+        }
+    }
+}
+
+#[test]
 fn outputs_may_be_inputs_constants_twins_or_empty() {
     let mut case = Case::default();
     let (x, constant, empty) = (case.input(&[2, 5]), case.operand(&[3], true), case.input(&[0, 5]));

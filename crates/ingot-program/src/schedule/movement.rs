@@ -21,8 +21,19 @@ impl Joins {
         let mut places: FxHashMap<_, (Value, Layout)> = FxHashMap::default();
         for (value, node) in graph.nodes().rev().filter(|(value, _)| uses[value.index()] > 0) {
             let Op::Concat(axis) = node.op else { continue };
-            let (root, whole) =
-                places.entry(value).or_insert_with(|| (value, Layout::dense(&node.ty.shape))).clone();
+            // A dense block joins all of its features again and again, so each join is a run of the last one's parts.
+            let within_later = || {
+                let (root, first) = places.get(node.operands.first()?)?;
+                let whole = Layout { shape: node.ty.shape.clone(), ..first.clone() };
+                let in_place = |(part, place)| places.get(&part) == Some(&(*root, place));
+                parts(graph, &node.operands, whole.clone(), axis).all(in_place).then_some((*root, whole))
+            };
+            let (root, whole) = places
+                .get(&value)
+                .cloned()
+                .or_else(within_later)
+                .unwrap_or_else(|| (value, Layout::dense(&node.ty.shape)));
+            places.insert(value, (root, whole.clone()));
             for (part, place) in parts(graph, &node.operands, whole, axis) {
                 places.entry(part).or_insert((root, place));
             }
