@@ -94,38 +94,6 @@ impl CudaProgram {
     pub(crate) fn new(cuda: &Cuda, graph: &Graph) -> Result<Self> {
         let (program, derivations) = cuda.schedule(graph)?;
         let commands = program.commands();
-        if std::env::var_os("X_DUMP").is_some() {
-            for c in commands {
-                let s = |o: &Operand| {
-                    format!(
-                        "{}{}{}",
-                        o.dtype.name().replace("float", "f"),
-                        o.layout.shape,
-                        if o.layout.is_dense() { "" } else { "*" }
-                    )
-                };
-                eprintln!(
-                    "{} {} <- {} {}",
-                    c.kernel.name(),
-                    s(&c.write),
-                    c.reads.iter().map(s).collect::<Vec<_>>().join(" "),
-                    if let Kernel::Generated(l) = &c.kernel {
-                        format!(
-                            "{}x{}x{} {}K",
-                            l.grid.clusters,
-                            l.grid.blocks,
-                            l.grid.threads,
-                            l.grid.shared_bytes >> 10
-                        )
-                    } else {
-                        String::new()
-                    }
-                );
-            }
-            if std::env::var("X_DUMP").unwrap() == "exit" {
-                std::process::exit(0)
-            }
-        }
         let prepared = cuda.gpu.0.prepare(commands)?;
         let (constants, derived_bytes) = cuda.constants.fetch(&cuda.gpu, &derivations)?;
         let library_bytes = prepared.iter().map(|prepared| cuda.gpu.0.workspace_bytes(&**prepared)).max();

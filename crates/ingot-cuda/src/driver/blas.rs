@@ -7,7 +7,8 @@ use ingot_graph::{Error, Result, UnaryOp};
 use ingot_program::{Command, Operand};
 use ingot_tensor::DType;
 
-use super::{Owned, Status, create, libraries, output, pointer};
+use super::libraries::call;
+use super::{Owned, Status, create, output, pointer};
 use crate::kernels::{Kernel, LibraryCall};
 use crate::runtime::Address;
 
@@ -20,12 +21,12 @@ impl Status for cublasStatus_t {
     }
 }
 
-pub(super) struct Blas(Owned<sys::cublasLtHandle_t, cublasStatus_t>);
+pub(super) struct Blas(Owned<sys::cublasLtHandle_t>);
 
 pub(super) struct Product {
-    operation: Owned<sys::cublasLtMatmulDesc_t, cublasStatus_t>,
+    operation: Owned<sys::cublasLtMatmulDesc_t>,
     /// Of the weights, of x and of the result.
-    layouts: [Owned<sys::cublasLtMatrixLayout_t, cublasStatus_t>; 3],
+    layouts: [Owned<sys::cublasLtMatrixLayout_t>; 3],
     algorithm: sys::cublasLtMatmulAlgo_t,
     pub(super) workspace_bytes: usize,
 }
@@ -33,16 +34,25 @@ pub(super) struct Product {
 unsafe fn set<T>(operation: sys::cublasLtMatmulDesc_t, attribute: Attribute, value: T) -> Result<()> {
     // SAFETY: the library checks the size against the attribute's.
     unsafe {
-        sys::cublasLtMatmulDescSetAttribute(operation, attribute, (&raw const value).cast(), size_of::<T>())
+        call!(CUBLAS_LT.cublasLtMatmulDescSetAttribute(
+            operation,
+            attribute,
+            (&raw const value).cast(),
+            size_of::<T>()
+        ))
     }
-    .check()
 }
 
 impl Blas {
     pub(super) fn new() -> Result<Self> {
-        libraries::CUBLAS_LT.load()?;
         // SAFETY: the library is loaded.
-        unsafe { create(|handle| sys::cublasLtCreate(handle), sys::cublasLtDestroy) }.map(Self)
+        unsafe {
+            create(
+                |handle| call!(CUBLAS_LT.cublasLtCreate(handle)),
+                |object| call!(CUBLAS_LT.cublasLtDestroy(object)),
+            )
+        }
+        .map(Self)
     }
 
     pub(super) fn plan(&self, call: &LibraryCall, command: &Command<Kernel>) -> Result<Product> {
@@ -61,32 +71,32 @@ impl Blas {
             let layout = |view: &Operand| {
                 let dtype = if view.dtype == DType::F16 { CUDA_R_16F } else { CUDA_R_32F };
                 let [rows, columns] = [0, 1].map(|axis| view.layout.shape[axis] as u64);
-                let make =
-                    |layout| sys::cublasLtMatrixLayoutCreate(layout, dtype, columns, rows, columns as i64);
-                create(make, sys::cublasLtMatrixLayoutDestroy)
+                let make = |layout| {
+                    call!(CUBLAS_LT.cublasLtMatrixLayoutCreate(layout, dtype, columns, rows, columns as i64))
+                };
+                create(make, |object| call!(CUBLAS_LT.cublasLtMatrixLayoutDestroy(object)))
             };
             let layouts = [layout(&command.reads[1])?, layout(&command.reads[0])?, layout(&command.write)?];
             // Unlike its FAST_TF32 sibling, this computes float32 in float32.
             let compute = sys::cublasComputeType_t::CUBLAS_COMPUTE_32F;
             let operation = create(
-                |made| sys::cublasLtMatmulDescCreate(made, compute, CUDA_R_32F),
-                sys::cublasLtMatmulDescDestroy,
+                |made| call!(CUBLAS_LT.cublasLtMatmulDescCreate(made, compute, CUDA_R_32F)),
+                |object| call!(CUBLAS_LT.cublasLtMatmulDescDestroy(object)),
             )?;
             set(operation.get(), Attribute::CUBLASLT_MATMUL_DESC_TRANSA, TRANSPOSED)?;
             set(operation.get(), Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
 
             let wishes = create(
-                |made| sys::cublasLtMatmulPreferenceCreate(made),
-                sys::cublasLtMatmulPreferenceDestroy,
+                |made| call!(CUBLAS_LT.cublasLtMatmulPreferenceCreate(made)),
+                |object| call!(CUBLAS_LT.cublasLtMatmulPreferenceDestroy(object)),
             )?;
             let wish = |attribute, value: &[u8]| {
-                sys::cublasLtMatmulPreferenceSetAttribute(
+                call!(CUBLAS_LT.cublasLtMatmulPreferenceSetAttribute(
                     wishes.get(),
                     attribute,
                     value.as_ptr().cast(),
-                    value.len(),
-                )
-                .check()
+                    value.len()
+                ))
             };
             wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &MAX_WORKSPACE_BYTES.to_ne_bytes())?;
             // The parts of a split product are summed in float32, in a fixed order.
@@ -102,7 +112,7 @@ impl Blas {
             }
             let ([a, b, d], mut found) = (layouts.each_ref().map(Owned::get), 0);
             let best = output(|best| {
-                let status = sys::cublasLtMatmulAlgoGetHeuristic(
+                let status = call!(CUBLAS_LT.cublasLtMatmulAlgoGetHeuristic(
                     self.0.get(),
                     operation.get(),
                     a,
@@ -112,9 +122,13 @@ impl Blas {
                     wishes.get(),
                     1,
                     best,
-                    &mut found,
-                );
-                if found == 0 { cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED } else { status }
+                    &mut found
+                ));
+                if found == 0 {
+                    status.and(cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED.check())
+                } else {
+                    status
+                }
             })?;
             Ok(Product { operation, layouts, algorithm: best.algo, workspace_bytes: best.workspaceSize })
         }
@@ -133,7 +147,7 @@ impl Blas {
         // SAFETY: the caller's promise.
         unsafe {
             set(operation, Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias)?;
-            sys::cublasLtMatmul(
+            call!(CUBLAS_LT.cublasLtMatmul(
                 self.0.get(),
                 operation,
                 std::ptr::from_ref(&1f32).cast(),
@@ -149,9 +163,8 @@ impl Blas {
                 &product.algorithm,
                 pointer(workspace),
                 product.workspace_bytes,
-                stream.cast(),
-            )
-            .check()
+                stream.cast()
+            ))
         }
     }
 }

@@ -8,7 +8,8 @@ use std::{env, fs, ptr};
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 use ingot_graph::{Error, Key, Result};
 
-use super::{Status, create, libraries, output};
+use super::libraries::call;
+use super::{Status, create, output};
 use crate::Chip;
 use crate::kernels::{COMMON, Launch};
 
@@ -37,39 +38,32 @@ fn unit(launch: &Launch, chip: &Chip) -> (String, [String; 3]) {
         launch.source(),
         entry_name(launch).to_string_lossy()
     );
-    let source = env::var("X_DEFINE")
-        .map_or(String::new(), |d| d.split(",").map(|d| format!("#define {d}\n")).collect())
-        + &source;
     let suffix = if chip.has_warp_groups() { "a" } else { "" };
     let architecture = format!("--gpu-architecture=sm_{}{suffix}", chip.capability);
     (source, [architecture, "--std=c++17".into(), "--device-as-default-execution-space".into()])
 }
 
 fn compile((source, options): (String, [String; 3])) -> Result<Vec<u8>> {
-    unsafe fn destroy(mut program: sys::nvrtcProgram) -> nvrtcResult {
-        // SAFETY: the program is alive.
-        unsafe { sys::nvrtcDestroyProgram(&mut program) }
-    }
-    libraries::NVRTC.load()?;
     let (source, options) = (c_string(source), options.map(c_string));
     let options = options.each_ref().map(|option| option.as_ptr());
     // SAFETY: the strings outlive the calls, and each buffer has the size that NVRTC asked for.
     unsafe {
-        let make =
-            |made| sys::nvrtcCreateProgram(made, source.as_ptr(), ptr::null(), 0, ptr::null(), ptr::null());
-        let program = create(make, destroy)?;
+        let make = |made| {
+            call!(NVRTC.nvrtcCreateProgram(made, source.as_ptr(), ptr::null(), 0, ptr::null(), ptr::null()))
+        };
+        let program = create(make, |mut program| call!(NVRTC.nvrtcDestroyProgram(&mut program)))?;
         if let Err(error) =
-            sys::nvrtcCompileProgram(program.get(), options.len() as i32, options.as_ptr()).check()
+            call!(NVRTC.nvrtcCompileProgram(program.get(), options.len() as i32, options.as_ptr()))
         {
-            let mut log = vec![0u8; output(|size| sys::nvrtcGetProgramLogSize(program.get(), size))?];
-            sys::nvrtcGetProgramLog(program.get(), log.as_mut_ptr().cast()).check()?;
+            let mut log = vec![0u8; output(|size| call!(NVRTC.nvrtcGetProgramLogSize(program.get(), size)))?];
+            call!(NVRTC.nvrtcGetProgramLog(program.get(), log.as_mut_ptr().cast()))?;
             return Err(Error::Device(format!(
                 "{error}: {}",
                 String::from_utf8_lossy(&log).trim_end_matches('\0')
             )));
         }
-        let mut code = vec![0u8; output(|size| sys::nvrtcGetCUBINSize(program.get(), size))?];
-        sys::nvrtcGetCUBIN(program.get(), code.as_mut_ptr().cast()).check()?;
+        let mut code = vec![0u8; output(|size| call!(NVRTC.nvrtcGetCUBINSize(program.get(), size)))?];
+        call!(NVRTC.nvrtcGetCUBIN(program.get(), code.as_mut_ptr().cast()))?;
         Ok(code)
     }
 }

@@ -5,7 +5,8 @@ use ingot_graph::{Error, Result, WindowAxis};
 use ingot_program::Command;
 use ingot_tensor::DType;
 
-use super::{Owned, Status, create, libraries, output, pointer};
+use super::libraries::call;
+use super::{Owned, Status, create, output, pointer};
 use crate::kernels::{Kernel, LibraryCall};
 use crate::runtime::Address;
 
@@ -19,24 +20,26 @@ impl Status for cudnnStatus_t {
     }
 }
 
-pub(super) struct Dnn(Owned<sys::cudnnHandle_t, cudnnStatus_t>);
+pub(super) struct Dnn(Owned<sys::cudnnHandle_t>);
 
 pub(super) struct Convolution {
     /// Of the image, the bias and the result.
-    tensors: [Owned<sys::cudnnTensorDescriptor_t, cudnnStatus_t>; 3],
-    filters: Owned<sys::cudnnFilterDescriptor_t, cudnnStatus_t>,
-    operation: Owned<sys::cudnnConvolutionDescriptor_t, cudnnStatus_t>,
-    activation: Owned<sys::cudnnActivationDescriptor_t, cudnnStatus_t>,
+    tensors: [Owned<sys::cudnnTensorDescriptor_t>; 3],
+    filters: Owned<sys::cudnnFilterDescriptor_t>,
+    operation: Owned<sys::cudnnConvolutionDescriptor_t>,
+    activation: Owned<sys::cudnnActivationDescriptor_t>,
     pub(super) workspace_bytes: usize,
 }
 
 impl Dnn {
     pub(super) fn new(stream: cudarc::driver::sys::CUstream) -> Result<Self> {
-        libraries::CUDNN.load()?;
         // SAFETY: the library is loaded, and the stream lives as long as the handle.
         unsafe {
-            let handle = create(|handle| sys::cudnnCreate(handle), sys::cudnnDestroy)?;
-            sys::cudnnSetStream(handle.get(), stream.cast()).check()?;
+            let handle = create(
+                |handle| call!(CUDNN.cudnnCreate(handle)),
+                |object| call!(CUDNN.cudnnDestroy(object)),
+            )?;
+            call!(CUDNN.cudnnSetStream(handle.get(), stream.cast()))?;
             Ok(Self(handle))
         }
     }
@@ -59,29 +62,32 @@ impl Dnn {
         // SAFETY: each object is made with its destructor.
         unsafe {
             let tensor = |shape: &[usize]| {
-                let tensor =
-                    create(|made| sys::cudnnCreateTensorDescriptor(made), sys::cudnnDestroyTensorDescriptor)?;
+                let tensor = create(
+                    |made| call!(CUDNN.cudnnCreateTensorDescriptor(made)),
+                    |object| call!(CUDNN.cudnnDestroyTensorDescriptor(object)),
+                )?;
                 let [n, c, h, w] = sizes(shape);
-                sys::cudnnSetTensor4dDescriptor(tensor.get(), CHANNELS_LAST, dtype, n, c, h, w)
-                    .check()
+                call!(CUDNN.cudnnSetTensor4dDescriptor(tensor.get(), CHANNELS_LAST, dtype, n, c, h, w))
                     .map(|()| tensor)
             };
             let tensors =
                 [tensor(&command.reads[0].layout.shape)?, tensor(&[1, 1, 1, result[3]])?, tensor(result)?];
 
-            let filters =
-                create(|made| sys::cudnnCreateFilterDescriptor(made), sys::cudnnDestroyFilterDescriptor)?;
+            let filters = create(
+                |made| call!(CUDNN.cudnnCreateFilterDescriptor(made)),
+                |object| call!(CUDNN.cudnnDestroyFilterDescriptor(object)),
+            )?;
             let [k, c, h, w] = sizes(&command.reads[1].layout.shape);
-            sys::cudnnSetFilter4dDescriptor(filters.get(), dtype, CHANNELS_LAST, k, c, h, w).check()?;
+            call!(CUDNN.cudnnSetFilter4dDescriptor(filters.get(), dtype, CHANNELS_LAST, k, c, h, w))?;
 
             let operation = create(
-                |made| sys::cudnnCreateConvolutionDescriptor(made),
-                sys::cudnnDestroyConvolutionDescriptor,
+                |made| call!(CUDNN.cudnnCreateConvolutionDescriptor(made)),
+                |object| call!(CUDNN.cudnnDestroyConvolutionDescriptor(object)),
             )?;
             let [down, across] = [0, 1].map(|axis| {
                 [window[axis].pad[0], window[axis].stride, window[axis].dilation].map(|n| n as i32)
             });
-            sys::cudnnSetConvolution2dDescriptor(
+            call!(CUDNN.cudnnSetConvolution2dDescriptor(
                 operation.get(),
                 down[0],
                 across[0],
@@ -90,35 +96,33 @@ impl Dnn {
                 down[2],
                 across[2],
                 sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION,
-                DataType::CUDNN_DATA_FLOAT,
-            )
-            .check()?;
-            sys::cudnnSetConvolutionMathType(operation.get(), math).check()?;
+                DataType::CUDNN_DATA_FLOAT
+            ))?;
+            call!(CUDNN.cudnnSetConvolutionMathType(operation.get(), math))?;
 
             let activation = create(
-                |made| sys::cudnnCreateActivationDescriptor(made),
-                sys::cudnnDestroyActivationDescriptor,
+                |made| call!(CUDNN.cudnnCreateActivationDescriptor(made)),
+                |object| call!(CUDNN.cudnnDestroyActivationDescriptor(object)),
             )?;
             let mode =
                 if call.activation.is_some() { CUDNN_ACTIVATION_RELU } else { CUDNN_ACTIVATION_IDENTITY };
-            sys::cudnnSetActivationDescriptor(
+            call!(CUDNN.cudnnSetActivationDescriptor(
                 activation.get(),
                 mode,
                 sys::cudnnNanPropagation_t::CUDNN_PROPAGATE_NAN,
-                0.0,
-            )
-            .check()?;
+                0.0
+            ))?;
             let [x, _, y] = tensors.each_ref().map(Owned::get);
             let workspace_bytes = output(|bytes| {
-                sys::cudnnGetConvolutionForwardWorkspaceSize(
+                call!(CUDNN.cudnnGetConvolutionForwardWorkspaceSize(
                     self.0.get(),
                     x,
                     filters.get(),
                     operation.get(),
                     y,
                     ALGORITHM,
-                    bytes,
-                )
+                    bytes
+                ))
             })?;
             Ok(Convolution { tensors, filters, operation, activation, workspace_bytes })
         }
@@ -131,7 +135,7 @@ impl Dnn {
         let [x_tensor, bias_tensor, result_tensor] = convolution.tensors.each_ref().map(Owned::get);
         // SAFETY: the caller's promise.
         unsafe {
-            sys::cudnnConvolutionBiasActivationForward(
+            call!(CUDNN.cudnnConvolutionBiasActivationForward(
                 self.0.get(),
                 std::ptr::from_ref(&1f32).cast(),
                 x_tensor,
@@ -149,9 +153,8 @@ impl Dnn {
                 pointer(bias),
                 convolution.activation.get(),
                 result_tensor,
-                pointer(result),
-            )
-            .check()
+                pointer(result)
+            ))
         }
     }
 }

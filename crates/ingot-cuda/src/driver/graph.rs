@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId, CUresult};
+use cudarc::driver::sys::{self, CUlaunchAttributeID as AttributeId};
 use ingot_graph::{Error, Result};
 use ingot_program::Command;
 
@@ -23,7 +23,7 @@ pub(super) enum Step {
 ///
 /// It does not block on the default stream, so recording disturbs no other library's thread.
 pub(super) struct Recorder {
-    stream: Owned<sys::CUstream, CUresult>,
+    stream: Owned<sys::CUstream>,
     blas: Option<blas::Blas>,
     dnn: Option<dnn::Dnn>,
 }
@@ -40,7 +40,12 @@ impl Recorder {
     pub(super) fn new() -> Result<Self> {
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: these make and destroy a stream.
-        let stream = unsafe { create(|stream| sys::cuStreamCreate(stream, flags), sys::cuStreamDestroy_v2) }?;
+        let stream = unsafe {
+            create(
+                |stream| sys::cuStreamCreate(stream, flags),
+                |object| sys::cuStreamDestroy_v2(object).check(),
+            )
+        }?;
         Ok(Self { stream, blas: None, dnn: None })
     }
 
@@ -69,8 +74,9 @@ impl Recorder {
         let stream = self.stream.get();
         // SAFETY: each object is made with its destructor. Nothing runs here, so no address is followed.
         unsafe {
-            let events = (0..2 * usize::from(timed))
-                .map(|_| create(|event| sys::cuEventCreate(event, 0), sys::cuEventDestroy_v2));
+            let events = (0..2 * usize::from(timed)).map(|_| {
+                create(|event| sys::cuEventCreate(event, 0), |object| sys::cuEventDestroy_v2(object).check())
+            });
             let events: Vec<_> = events.collect::<Result<_>>()?;
             let mark = |index: usize| {
                 let external = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
@@ -81,27 +87,31 @@ impl Recorder {
             sys::cuStreamBeginCapture_v2(stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)
                 .check()?;
             let launched = mark(0).and_then(|()| {
-                calls
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(index, call)| self.launch(call, index > 0 && chip.has_clusters()))?;
+                calls.iter().enumerate().try_for_each(|(index, call)| self.launch(call, chip, index > 0))?;
                 mark(1)
             });
-            let graph = create(|graph| sys::cuStreamEndCapture(stream, graph), sys::cuGraphDestroy);
+            let graph = create(
+                |graph| sys::cuStreamEndCapture(stream, graph),
+                |object| sys::cuGraphDestroy(object).check(),
+            );
             let graph = launched.and(graph)?;
             let instantiate = |ready| sys::cuGraphInstantiateWithFlags(ready, graph.get(), 0);
-            Ok(Graph { ready: create(instantiate, sys::cuGraphExecDestroy)?, events, context })
+            Ok(Graph {
+                ready: create(instantiate, |object| sys::cuGraphExecDestroy(object).check())?,
+                events,
+                context,
+            })
         }
     }
 
     /// With `early`, a generated kernel may start before the command ahead of it ends.
-    unsafe fn launch(&mut self, call: &Call, early: bool) -> Result<()> {
+    unsafe fn launch(&mut self, call: &Call, chip: &Chip, early: bool) -> Result<()> {
         let (stream, addresses) = (self.stream.get(), &call.addresses[..]);
         // SAFETY: the addresses are those of the step's command.
         unsafe {
             match call.prepared.downcast_ref() {
                 Some(Step::Kernel(function, launch)) => {
-                    launch_kernel(function.0, launch, addresses, stream, early)
+                    launch_kernel(function.0, launch, addresses, stream, chip, early)
                 }
                 Some(Step::Product(product)) => self.blas()?.launch(product, addresses, stream),
                 Some(Step::Convolution(convolution)) => self.dnn()?.launch(convolution, addresses),
@@ -116,6 +126,7 @@ unsafe fn launch_kernel(
     launch: &Launch,
     addresses: &[Address],
     stream: sys::CUstream,
+    chip: &Chip,
     early: bool,
 ) -> Result<()> {
     let Grid { clusters, blocks, threads, shared_bytes, .. } = launch.grid;
@@ -128,9 +139,14 @@ unsafe fn launch_kernel(
     if blocks > 1 {
         attributes.push(attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [1, blocks as u32, 1]));
     }
-    if early && std::env::var_os("X_NO_PDL").is_none() {
+    if early && chip.has_clusters() {
         attributes
             .push(attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]));
+    }
+    // A multiprocessor must drain to divide its cache anew, which would keep the next small kernel from starting early.
+    if chip.has_clusters() && clusters * blocks <= 5 * chip.multiprocessors {
+        attributes
+            .push(attribute(AttributeId::CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, [100, 0, 0]));
     }
     let config = sys::CUlaunchConfig {
         gridDimX: clusters as u32,
@@ -151,9 +167,9 @@ unsafe fn launch_kernel(
 }
 
 pub(super) struct Graph {
-    ready: Owned<sys::CUgraphExec, CUresult>,
+    ready: Owned<sys::CUgraphExec>,
     /// One before the commands and one after them, if it is timed.
-    events: Vec<Owned<sys::CUevent, CUresult>>,
+    events: Vec<Owned<sys::CUevent>>,
     context: Context,
 }
 

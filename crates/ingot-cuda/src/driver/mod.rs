@@ -51,24 +51,30 @@ unsafe impl<T> Send for Handle<T> {}
 unsafe impl<T> Sync for Handle<T> {}
 
 /// A handle that is destroyed when it is dropped.
-struct Owned<T: Copy, Status>(Handle<T>, unsafe fn(T) -> Status);
+struct Owned<T: Copy>(Handle<T>, unsafe fn(T) -> Result<()>);
 
-impl<T: Copy, Status> Owned<T, Status> {
+impl<T: Copy> Owned<T> {
     fn get(&self) -> T {
         self.0.0
     }
 }
 
-impl<T: Copy, Status> Drop for Owned<T, Status> {
+impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: it was made with the function that destroys it. After a failure there is nothing left to do.
-        unsafe { self.1(self.get()) };
+        _ = unsafe { self.1(self.get()) };
     }
 }
 
 /// What a function of NVIDIA's returns.
 trait Status: Sized {
     fn check(self) -> Result<()>;
+}
+
+impl Status for Result<()> {
+    fn check(self) -> Result<()> {
+        self
+    }
 }
 
 impl Status for CUresult {
@@ -100,8 +106,8 @@ unsafe fn output<T, S: Status>(call: impl FnOnce(*mut T) -> S) -> Result<T> {
 /// The two functions belong together.
 unsafe fn create<T: Copy, S: Status>(
     make: impl FnOnce(*mut T) -> S,
-    destroy: unsafe fn(T) -> S,
-) -> Result<Owned<T, S>> {
+    destroy: unsafe fn(T) -> Result<()>,
+) -> Result<Owned<T>> {
     // SAFETY: `make` gives a handle if it succeeds.
     Ok(Owned(Handle(unsafe { output(make) }?), destroy))
 }

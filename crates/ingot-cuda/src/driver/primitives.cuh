@@ -23,8 +23,16 @@ INLINE void sync_block() { __syncthreads(); }
 INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 INLINE unsigned multiply_high(unsigned a, unsigned b) { return __umulhi(a, b); }
-INLINE float quick_exp(float x) { return __expf(x); }
-INLINE float quick_divide(float a, float b) { return __fdividef(a, b); }
+
+INLINE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 
 INLINE float larger(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -48,8 +56,6 @@ INLINE unsigned narrow_pair(float low, float high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
-
-INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Starts to copy 16 bytes into shared memory, or zeros if they are not `present`.
 INLINE void start_copy(void* to, const void* from, bool present) {
@@ -79,6 +85,12 @@ INLINE void sync_cluster() {
                  "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
+// A block's shared memory ends with it, so none may end while another still reads it.
+INLINE void leave_cluster() {
+    asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;"
+                 "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 // The same place in the shared memory of another block of the cluster.
 INLINE const float* in_block(const float* place, int rank) {
     asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(rank));
@@ -86,6 +98,7 @@ INLINE const float* in_block(const float* place, int rank) {
 }
 #else
 INLINE void sync_cluster() { __trap(); }
+INLINE void leave_cluster() {}
 INLINE const float* in_block(const float* place, int) { return place; }
 #endif
 
@@ -147,14 +160,12 @@ INLINE unsigned long long describe_tile(const void* tile) {
     return (shared_address(tile) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 }
 
-#ifdef X_NOFENCE
-INLINE void show_copies_to_group() {}
-#else
 INLINE void show_copies_to_group() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-#endif
 INLINE void open_group_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 INLINE void close_group_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-INLINE void await_group_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+template <int PENDING> INLINE void await_group_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
 
 // Keeps the compiler from using a sum while the tensor cores still write it.
 INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }

@@ -28,11 +28,12 @@ template <class T> T shuffle_xor(T value, int mask) {
 
 template <int PENDING> void await_copies() { finish_copies(PENDING); }
 inline void await_previous_kernel() {}
-inline void prefetch(const void*) {}
+inline void leave_cluster() { sync_cluster(); }
+
 
 inline unsigned multiply_high(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline float quick_exp(float x) { return exp(x); }
-inline float quick_divide(float a, float b) { return a / b; }
+inline float quick_exp2(float x) { return exp2(x); }
+inline float quick_reciprocal(float x) { return 1 / x; }
 inline float widen(half x) { return __builtin_bit_cast(_Float16, x.bits); }
 
 inline unsigned narrow_pair(float low, float high) {

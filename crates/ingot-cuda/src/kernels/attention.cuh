@@ -20,6 +20,8 @@ template <int ROWS> INLINE auto block_of(half* panels, int first_row, int block)
 // Which of a lane's two queries a sum belongs to.
 INLINE constexpr int query_of(int sum) { return sum / 2 % 2; }
 
+#define EACH_SCORE(STEP) UNROLL for (int j = 0; j < KEY_BLOCKS; j++) UNROLL for (int s = 0; s < 8; s += STEP)
+
 INLINE void run(const Arguments& a) {
     int batch = block_index() / a.by_query_tiles, first_query = (block_index() - batch * a.query_tiles) * QUERIES;
     int warp_row = thread_index() / 32 * 16, queries = Query::rows(a), keys = Key::rows(a);
@@ -35,7 +37,11 @@ INLINE void run(const Arguments& a) {
     };
     auto row_of = [&](int sum) { return first_query + warp_row + sum_row(sum); };
 
-    begin(a);
+    // Scores are in powers of 2, unless there is a mask: its lowest numbers would overflow.
+    const float scale = MASKED ? a.scale : a.scale * LOG2_E;
+    auto power = [](float score) { return quick_exp2(MASKED ? score * LOG2_E : score); };
+
+    await_previous_kernel();
     load_panels<Query, QUERIES, DEPTH_PANELS>(a, query_panels, batch, first_query);
     load_keys(0, 0);
     float totals[VALUE_BLOCKS][8] = {}, peak[2] = {-infinity(), -infinity()}, weight[2] = {};
@@ -45,37 +51,33 @@ INLINE void run(const Arguments& a) {
         if (first_key + KEYS < keys) load_keys(first_key + KEYS, stage ^ 1);
         if (first_query + warp_row >= queries) continue;
 
-        auto has_keys = [&](int block) { return first_key + 16 * block < keys; };
         float scores[KEY_BLOCKS][8] = {};
         UNROLL for (int d = 0; d < DEPTH_BLOCKS; d++) {
             LeftBlock query = load_left(block_of<QUERIES>(query_panels, warp_row, d));
             UNROLL for (int j = 0; j < KEY_BLOCKS; j++)
-                if (has_keys(j)) multiply_add(scores[j], query, load_right(block_of<KEYS>(key_panels(stage), 16 * j, d)));
+                multiply_add(scores[j], query, load_right(block_of<KEYS>(key_panels(stage), 16 * j, d)));
         }
+        auto key_of = [&](int block, int sum) { return first_key + 16 * block + sum_column(sum); };
+        EACH_SCORE(MASK_WIDTH) {
+            auto added = mask(a, batch * queries + at_most(row_of(s), queries - 1), at_most(key_of(j, s), keys - MASK_WIDTH));
+            UNROLL for (int k = 0; k < MASK_WIDTH; k++) scores[j][s + k] = scores[j][s + k] * scale + added[k];
+        }
+        if (first_key + KEYS > keys) EACH_SCORE(1) if (key_of(j, s) >= keys) scores[j][s] = -infinity();
         float new_peak[2] = {peak[0], peak[1]};
-        UNROLL for (int j = 0; j < KEY_BLOCKS; j++) UNROLL for (int s = 0; s < 8; s += MASK_WIDTH) {
-            int key = first_key + 16 * j + sum_column(s);
-            auto added = mask(a, batch * queries + at_most(row_of(s), queries - 1), at_most(key, keys - MASK_WIDTH));
-            UNROLL for (int k = 0; k < MASK_WIDTH; k++) {
-                float& score = scores[j][s + k];
-                score = key < keys ? score * a.scale + added[k] : -infinity();
-                new_peak[query_of(s)] = larger(new_peak[query_of(s)], score);
-            }
-        }
+        EACH_SCORE(1) new_peak[query_of(s)] = larger(new_peak[query_of(s)], scores[j][s]);
         float shift[2], fade[2];
         UNROLL for (int q = 0; q < 2; q++) {
             UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) new_peak[q] = larger(new_peak[q], shuffle_xor(new_peak[q], lanes));
             // Keys that are all masked so far have no weight, and no NaN.
             shift[q] = new_peak[q] == -infinity() ? 0 : new_peak[q];
-            fade[q] = quick_exp(peak[q] - shift[q]);
+            fade[q] = power(peak[q] - shift[q]);
             peak[q] = new_peak[q];
             weight[q] *= fade[q];
         }
         UNROLL for (int e = 0; e < VALUE_BLOCKS; e++) UNROLL for (int s = 0; s < 8; s++) totals[e][s] *= fade[query_of(s)];
         UNROLL for (int j = 0; j < KEY_BLOCKS; j++) {
-            if (!has_keys(j)) break;
             UNROLL for (int s = 0; s < 8; s++) {
-                scores[j][s] = quick_exp(scores[j][s] - shift[query_of(s)]);
+                scores[j][s] = power(scores[j][s] - shift[query_of(s)]);
                 weight[query_of(s)] += scores[j][s];
             }
             LeftBlock weights = sums_as_left(scores[j]);
@@ -87,7 +89,7 @@ INLINE void run(const Arguments& a) {
     float share[2];
     UNROLL for (int q = 0; q < 2; q++) {
         UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) weight[q] += shuffle_xor(weight[q], lanes);
-        share[q] = 1 / weight[q];
+        share[q] = quick_reciprocal(weight[q]);
     }
     UNROLL for (int e = 0; e < VALUE_BLOCKS; e++) UNROLL for (int s = 0; s < 8; s += WIDTH) {
         int q = query_of(s), column = 16 * e + sum_column(s);

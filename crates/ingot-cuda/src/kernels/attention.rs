@@ -26,6 +26,7 @@ pub(crate) fn attention(work: &Work, operands: &[Matrices; 3], scale: f32, zero_
     source.constants([
         ("DEPTH_BLOCKS", query.depth().div_ceil(16)),
         ("VALUE_BLOCKS", value.depth().div_ceil(16)),
+        ("MASKED", (work.reads.len() > 3).into()),
         ("MASK_WIDTH", scores.width),
         ("WIDTH", results.width),
         ("ZERO_NAN_WEIGHTS", zero_nan_weights.into()),

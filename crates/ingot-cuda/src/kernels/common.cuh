@@ -22,6 +22,8 @@ template <class To, class From> INLINE To bit_cast(From from) {
     return both.to;
 }
 
+constexpr float LOG2_E = 1.44269504f;
+
 INLINE float infinity() { return bit_cast<float>(0x7f800000u); }
 
 // The ends of a type's order.
@@ -96,11 +98,6 @@ struct Divisor { u32 magic, shift; };
 INLINE u32 operator/(int dividend, Divisor by) { return (multiply_high(dividend, by.magic) + dividend) >> by.shift; }
 
 INLINE int at_most(int value, int limit) { return value < limit ? value : limit; }
-
-// Asks, with all threads of the launch, for a constant to be brought to the cache.
-INLINE void prefetch_lines(const void* start, int lines, int thread, int threads) {
-    for (int line = thread; line < lines; line += threads) prefetch(static_cast<const char*>(start) + 128ll * line);
-}
 
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; }
@@ -188,14 +185,14 @@ UNARY(HardSwish, return x * Clamp(x * T(1.0 / 6) + T(0.5), 0, 1))
 // For results that are rounded to float16 next, which hides errors of a few millionths.
 namespace quick {
 
-INLINE float Sigmoid(float x) { return quick_divide(1, 1 + quick_exp(-x)); }
+INLINE float Sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * x)); }
 INLINE float Silu(float x) { return x * Sigmoid(x); }
 INLINE float GeluTanh(float x) { return x * Sigmoid(x * (1.5957691f + 0.071354816f * x * x)); }
 
 // The normal distribution's tail is formula 7.1.25 of Abramowitz and Stegun, within 1.3e-5.
 INLINE float Gelu(float x) {
-    float t = quick_divide(1, 1 + 0.33267f * fabs(x));
-    float tail = t * (0.1740121f + t * (-0.0479399f + t * 0.3739278f)) * quick_exp(-0.5f * x * x);
+    float t = quick_reciprocal(1 + 0.33267f * fabs(x));
+    float tail = t * (0.1740121f + t * (-0.0479399f + t * 0.3739278f)) * quick_exp2(-0.5f * LOG2_E * x * x);
     return x * (x < 0 ? tail : 1 - tail);
 }
 

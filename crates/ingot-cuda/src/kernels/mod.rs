@@ -67,10 +67,15 @@ impl Kernel {
 /// What a generated kernel works on.
 pub(crate) struct Work {
     pub(crate) reads: Vec<Operand>,
-    /// Which of the reads are constants.
-    pub(crate) constants: Vec<usize>,
     pub(crate) tail: Vec<tail::Link>,
     pub(crate) write: Operand,
+}
+
+impl Work {
+    /// Without a tail.
+    pub(crate) fn new(reads: Vec<Operand>, write: Operand) -> Self {
+        Self { reads, tail: Vec::new(), write }
+    }
 }
 
 /// A generated kernel and how to start it.

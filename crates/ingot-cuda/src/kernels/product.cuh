@@ -30,8 +30,7 @@ template <class Refill> INLINE void multiply(Sums& sums, half* left, half* right
                             describe_tile(right + block_column(0) * TILE_DEPTH) + k / 8);
     close_group_products();
     refill();
-    await_group_products();
-    EACH_BLOCK UNROLL for (int s = 0; s < 8; s++) pin(sums[i][j][s]);
+    await_group_products<LAG>();
 #else
     sync_block();
     refill();
@@ -74,21 +73,24 @@ INLINE void finish(const Arguments& a, const Sums& sums, int batch, int first_ro
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
             int pack = (first + i) * THREADS + thread_index();
             int row = rank_in_cluster() * SHARE + pack / PACKS_ACROSS % SHARE, column = pack % PACKS_ACROSS * WIDTH;
-            const float* place = tile + row * PITCH + column;
-            auto total = load<float, WIDTH>(SPLIT > 1 ? in_block(place, 0) : place);
-            UNROLL for (int rank = 1; rank < SPLIT; rank++) {
-                auto part = load<float, WIDTH>(in_block(place, rank));
-                UNROLL for (int k = 0; k < WIDTH; k++) total[k] += part[k];
-            }
             inside[i] = pack < SHARE * PACKS_ACROSS && first_row + row < rows && first_column + column < columns;
+            const float* place = tile + row * PITCH + column;
+            // Another block is read only for a result that is then written, so no read is under way at the end.
+            auto part = [&](int rank) {
+                return load<float, WIDTH>(SPLIT > 1 ? in_block(place, inside[i] ? rank : rank_in_cluster()) : place);
+            };
+            auto total = part(0);
+            UNROLL for (int rank = 1; rank < SPLIT; rank++) {
+                auto more = part(rank);
+                UNROLL for (int k = 0; k < WIDTH; k++) total[k] += more[k];
+            }
             to_row[i] = batch * a.batch_rows + at_most(first_row + row, rows - 1);
             to_column[i] = batch * a.batch_columns + at_most(first_column + column, columns - WIDTH);
             results[i] = tail(a, to_row[i], to_column[i], total);
         }
         UNROLL for (int i = 0; i < AT_ONCE; i++) if (inside[i]) write(a, to_row[i], to_column[i], results[i]);
     }
-    // A block's shared memory ends with it.
-    if (SPLIT > 1) sync_cluster();
+    if (SPLIT > 1) leave_cluster();
 }
 
 INLINE void run(const Arguments& a) {
@@ -109,22 +111,30 @@ INLINE void run(const Arguments& a) {
         if (step < steps && of_right) right.load(a, right_tile(stage), (first_step + step) * TILE_DEPTH);
     };
 
-    UNROLL for (int step = 0; step < STAGES - 1; step++) load_step(step, step, false, RIGHT_IS_CONSTANT);
-    begin(a);
-    UNROLL for (int step = 0; step < STAGES - 1; step++) {
+    // The products of LAG earlier steps may still be reading their stages.
+    constexpr int AHEAD = STAGES - 1 - LAG;
+    UNROLL for (int step = 0; step < AHEAD; step++) load_step(step, step, false, RIGHT_IS_CONSTANT);
+    await_previous_kernel();
+    UNROLL for (int step = 0; step < AHEAD; step++) {
         load_step(step, step, true, !RIGHT_IS_CONSTANT);
         close_copy_group();
     }
     Sums sums = {};
-    _Pragma("unroll 1") for (int step = 0, stage = 0, spent = STAGES - 1; step < steps; step++) {
-        await_copies<STAGES - 2>();
+    auto next = [](int stage) { return stage + 1 < STAGES ? stage + 1 : 0; };
+    // A loop that might not run at all would have the compiler wait for each product.
+    int step = 0, stage = 0, spent = AHEAD;
+    _Pragma("unroll 1") do {
+        await_copies<AHEAD - 1>();
         multiply(sums, left_tile(stage), right_tile(stage), [&] {
-            load_step(step + STAGES - 1, spent, true, true);
+            load_step(step + AHEAD, spent, true, true);
             close_copy_group();
         });
-        spent = stage;
-        stage = stage + 1 < STAGES ? stage + 1 : 0;
-    }
+        stage = next(stage), spent = next(spent);
+    } while (++step < steps);
+#if defined(WARP_GROUPS) && BY_WARP_GROUPS
+    await_group_products<0>();
+    EACH_BLOCK UNROLL for (int s = 0; s < 8; s++) pin(sums[i][j][s]);
+#endif
     finish(a, sums, batch, first_row, first_column);
 }
 

@@ -21,7 +21,7 @@ pub struct Tile {
     pub warps: [usize; 2],
     /// How many steps along the depth shared memory holds.
     pub stages: usize,
-    /// How many blocks share the depth.
+    /// How many blocks share the depth. Each must get a step.
     pub split: usize,
 }
 
@@ -75,7 +75,7 @@ impl Product {
     }
 
     /// Reads 0 and 1 are the two sides.
-    pub(crate) fn launch(&self, work: &Work, tile: Tile, chip: &Chip) -> Launch {
+    pub(crate) fn launch(&self, work: &Work, right_is_constant: bool, tile: Tile, chip: &Chip) -> Launch {
         let Self { left, right, element, .. } = self;
         let (batch, rows, columns) = (left.batch(), left.rows(), right.rows());
         let [down, across] = [rows.div_ceil(tile.size[0]), columns.div_ceil(tile.size[1])];
@@ -88,10 +88,11 @@ impl Product {
             ("WARPS_ACROSS", tile.warps[1]),
             ("STAGES", tile.stages),
             ("SPLIT", tile.split),
-            ("RIGHT_IS_CONSTANT", work.constants.contains(&1).into()),
+            ("RIGHT_IS_CONSTANT", right_is_constant.into()),
         ]);
         let by_groups = *element == DType::F16 && tile.has_warp_groups(chip);
         source.line(format_args!("#define BY_WARP_GROUPS {}", usize::from(by_groups)));
+        source.constants([("LAG", (by_groups && tile.stages >= 4).into())]);
         if by_groups {
             source.line(group_product(tile.size[1] / tile.warps[1]));
         }

@@ -22,7 +22,7 @@ INLINE void run(const Arguments& a) {
     int lane = TERMS_ARE_NEAR ? thread_index() / SLICES : thread_index() % LANES;
     int slice = TERMS_ARE_NEAR ? thread_index() % SLICES : thread_index() / LANES;
     int own_place = (block_index() * LANES + lane) * WIDTH, place = at_most(own_place, a.results - WIDTH);
-    begin(a);
+    await_previous_kernel();
     Partial partial{repeat<WIDTH>(identity()), repeat<WIDTH>(a.terms)};
     _Pragma("unroll 4") for (int term = slice; term < a.terms; term += SLICES)
         merge(partial, {TERMS_ARE_NEAR ? input(a, place, term) : input(a, term, place), repeat<WIDTH>(term)});

@@ -24,7 +24,7 @@ INLINE void gather(const Arguments& a, int pixel, int channel, int row, float we
 INLINE void run(const Arguments& a) {
     int task = block_index() * THREADS + thread_index();
     int pixel = task / a.by_packs, channel = (task - pixel * a.packs) * WIDTH;
-    begin(a);
+    await_previous_kernel();
     if (task >= a.tasks) return;
     Packed total = repeat<WIDTH>(LARGEST ? -infinity() : 0);
     gather<0>(a, pixel, channel, 0, 1, total);

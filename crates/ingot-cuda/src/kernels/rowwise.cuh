@@ -21,7 +21,7 @@ INLINE void run(const Arguments& a) {
     int own_row = block_index() * (THREADS / ROW_THREADS) + thread_index() / ROW_THREADS;
     int row = at_most(own_row, a.rows - 1), first = thread_index() % ROW_THREADS * WIDTH;
     auto held_column = [&](int i) { return at_most(first + i * STEP, a.columns - WIDTH); };
-    begin(a);
+    await_previous_kernel();
     Packed held[HELD + 1];
     UNROLL for (int i = 0; i < HELD; i++) held[i] = input(a, row, held_column(i));
 

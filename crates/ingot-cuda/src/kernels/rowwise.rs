@@ -4,6 +4,7 @@ use ingot_tensor::DType;
 
 use super::source::{Frame, Source, computed, pack_width};
 use super::{Grid, Launch, Work};
+use crate::Chip;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RowFunction {
@@ -19,12 +20,14 @@ fn grid(source: &mut Source<'_>, columns: usize, row_threads: usize, shared_byte
     Grid::new(rows.div_ceil(threads / row_threads), threads, threads * shared_bytes)
 }
 
-pub(crate) fn rowwise(work: &Work, columns: usize, function: RowFunction) -> Launch {
+pub(crate) fn rowwise(work: &Work, columns: usize, function: RowFunction, chip: &Chip) -> Launch {
     const MOST_HELD: usize = 4;
     let frame = Frame { columns, width: pack_width(columns, work.reads[0].dtype) };
     let packs = columns / frame.width;
-    // Up to a warp, threads meet without shared memory.
-    let row_threads = packs.div_ceil(MOST_HELD).max(packs.min(32)).next_power_of_two().min(512);
+    // Up to a warp, threads meet without shared memory. More pay only where the chip would otherwise idle.
+    let few_rows = work.write.layout.shape.elements() / columns <= 4 * chip.multiprocessors;
+    let wanted = packs.min(if few_rows { 128 } else { 32 });
+    let row_threads = packs.div_ceil(MOST_HELD).max(wanted).next_power_of_two().min(512);
     let held = packs.div_ceil(row_threads);
     let (name, epsilon, centre) = match function {
         RowFunction::Softmax => ("softmax", 0.0, false),

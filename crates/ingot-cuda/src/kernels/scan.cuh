@@ -5,7 +5,7 @@ INLINE void run(const Arguments& a) {
     int row = at_most(own_row, a.rows - 1), stretch = thread_index() % ROW_THREADS;
     int first = i64(a.columns) * stretch / ROW_THREADS, end = i64(a.columns) * (stretch + 1) / ROW_THREADS;
     auto* stretches = reinterpret_cast<Total*>(shared_memory()) + (thread_index() - stretch);
-    begin(a);
+    await_previous_kernel();
     Total total = 0;
     for (int column = first; column < end; column++) total += input(a, row, column)[0];
     stretches[stretch] = total;

@@ -7,9 +7,6 @@ use ingot_tensor::{DType, Layout, coalesce};
 
 use super::{Grid, Launch, Work};
 
-/// A larger constant would push more out of the cache than fetching it early saves.
-const PREFETCHED_BYTES: usize = 16 << 20;
-
 /// The C++ type that elements are stored as. Those that kernels only move are bytes.
 pub(super) fn stored(dtype: DType) -> &'static str {
     match dtype {
@@ -230,27 +227,9 @@ impl<'w> Source<'w> {
         self.line(format_args!("{inline}{head}(const Arguments& a{comma}{parameters}) {{\n    {body}\n}}"));
     }
 
-    /// Adds `begin(a)`, which must come before anything but constants is touched, and the arguments.
-    pub(super) fn finish(
-        mut self,
-        name: &'static str,
-        templates: &'static [&'static str],
-        grid: Grid,
-    ) -> Launch {
-        let Work { reads, constants, write, .. } = self.work;
-        let mut begin = format!(
-            "[[maybe_unused]] int thread = (block_index() * {} + rank_in_cluster()) * THREADS + thread_index();\n    ",
-            grid.blocks
-        );
-        let threads = self.number((grid.clusters * grid.blocks * grid.threads) as isize);
-        for &index in constants {
-            let (Operand { dtype, layout, .. }, extent) = (&reads[index], reads[index].layout.extent());
-            let bytes = (extent.end as usize - layout.offset) * dtype.size();
-            let lines = self.number(if bytes <= PREFETCHED_BYTES { bytes.div_ceil(128) as isize } else { 0 });
-            begin += &format!("prefetch_lines(a.read{index}, {lines}, thread, {threads});\n    ");
-        }
-        self.function("void begin", "", &(begin + "await_previous_kernel();"));
-
+    /// Adds the arguments.
+    pub(super) fn finish(self, name: &'static str, templates: &'static [&'static str], grid: Grid) -> Launch {
+        let Work { reads, write, .. } = self.work;
         let pointer =
             |(index, read): (usize, &Operand)| format!("    const {}* read{index};\n", stored(read.dtype));
         let generated = format!(

@@ -1,7 +1,10 @@
 //! The elementwise work that a kernel does on its result before storing it.
 
-use ingot_graph::{Float, Op, UnaryOp};
-use ingot_tensor::DType;
+use ingot_graph::{BinaryOp, Float, Op, UnaryOp};
+use ingot_program::Operand;
+use ingot_tensor::{DType, Layout};
+
+use super::Work;
 
 use super::source::{Frame, Source, computed, stored};
 
@@ -55,6 +58,17 @@ impl Link {
             Op::Cast(to) => format!("convert<{}>(convert<{}>({operands}))", computed(to), stored(to)),
             _ => unreachable!("links are elementwise"),
         }
+    }
+}
+
+impl Work {
+    /// Adds a vector to each row, before the rest of the tail.
+    pub(crate) fn add_bias(&mut self, bias: Operand) {
+        let rows = self.write.layout.shape.elements() / bias.layout.shape[0];
+        let (shape, strides) = ([rows, bias.layout.shape[0]].into(), [0, bias.layout.strides[0]][..].into());
+        let read = self.reads.len();
+        self.reads.push(bias.with(Layout { offset: bias.layout.offset, shape, strides }));
+        self.tail.insert(0, Link { op: Op::Binary(BinaryOp::Add), operands: vec![None, Some(read)] });
     }
 }
 

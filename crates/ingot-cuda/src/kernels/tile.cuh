@@ -32,6 +32,7 @@ template <class Matrix, int ROWS> struct Loader {
         int depth = first_depth + chunk() * CHUNK;
         [[maybe_unused]] Pack<typename Matrix::Stored, CHUNK> gathered[COUNT] = {};
         UNROLL for (int step = 0; step < STEPS; step++) {
+            if (!Matrix::WHOLE_CHUNKS && depth >= Matrix::depths(a)) break;
             auto place = Matrix::depth(a, depth + step);
             bool within_depth = depth + step < Matrix::depths(a);
             UNROLL for (int i = 0; i < COUNT; i++) {

@@ -1,49 +1,54 @@
-// Depthwise convolution and pooling. A thread has a pack of channels for PIXELS neighbours in a line, whose windows
-// share what it reads.
+// Depthwise convolution and pooling. A thread has a pack of channels for a patch of LINES by PIXELS results, whose
+// windows share what it reads.
 
 using Packed = Pack<float, WIDTH>;
-constexpr int SPAN = (PIXELS - 1) * STRIDE + (TAPS_ACROSS - 1) * DILATION + 1;
+constexpr int SPAN_DOWN = (LINES - 1) * STRIDE_DOWN + TAPS_DOWN;
+constexpr int SPAN_ACROSS = (PIXELS - 1) * STRIDE_ACROSS + TAPS_ACROSS;
+
+#define EACH_RESULT UNROLL for (int line = 0; line < LINES; line++) UNROLL for (int pixel = 0; pixel < PIXELS; pixel++)
 
 INLINE void run(const Arguments& a) {
     int task = block_index() * THREADS + thread_index();
-    int strip = task / a.by_packs, channel = (task - strip * a.packs) * WIDTH;
-    int line = strip / a.by_strips, first_pixel = (strip - line * a.strips) * PIXELS;
-    int image = line / a.by_lines, top = (line - image * a.lines) * a.stride_down - a.pad_top;
-    int left = first_pixel * STRIDE - a.pad_left;
-    begin(a);
+    int patch = task / a.by_packs, channel = (task - patch * a.packs) * WIDTH;
+    int band = patch / a.by_patches, first_pixel = (patch - band * a.patches) * PIXELS;
+    int image = band / a.by_bands, first_line = (band - image * a.bands) * LINES;
+    await_previous_kernel();
     if (task >= a.tasks) return;
 
-    const float nothing = LARGEST ? -infinity() : 0;
-    Packed totals[PIXELS];
-    int counts[PIXELS] = {};
-    UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) totals[pixel] = repeat<WIDTH>(nothing);
-    UNROLL_LINES for (int down = 0; down < TAPS_DOWN; down++) {
-        int y = top + down * a.dilation_down;
+    Packed totals[LINES][PIXELS];
+    int counts[LINES][PIXELS] = {};
+    EACH_RESULT totals[line][pixel] = repeat<WIDTH>(LARGEST ? -infinity() : 0.f);
+    UNROLL_LINES for (int down = 0; down < SPAN_DOWN; down++) {
+        // A dilated axis has one result in a patch.
+        int y = first_line * STRIDE_DOWN - a.pad_top + down * DILATION_DOWN;
         // Reads are clamped and not skipped, so that all are under way together.
         int start = (image * a.height + at_most(larger(y, 0), a.height - 1)) * a.width;
-        UNROLL for (int across = 0; across < SPAN; across++) {
-            int x = left + across;
+        UNROLL for (int across = 0; across < SPAN_ACROSS; across++) {
+            int x = first_pixel * STRIDE_ACROSS - a.pad_left + across * DILATION_ACROSS;
             bool inside = (u32(y) < u32(a.height)) & (u32(x) < u32(a.width));
             Packed value = input(a, start + at_most(larger(x, 0), a.width - 1), channel);
-            UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
-                int reach = across - pixel * STRIDE, tap = reach / DILATION;
-                if (reach < 0 || reach % DILATION != 0 || tap >= TAPS_ACROSS) continue;
-                Packed factor = weight(a, down * TAPS_ACROSS + tap, channel);
-                counts[pixel] += inside;
+            EACH_RESULT {
+                u32 tap_down = down - line * STRIDE_DOWN, tap_across = across - pixel * STRIDE_ACROSS;
+                if (tap_down >= TAPS_DOWN || tap_across >= TAPS_ACROSS) continue;
+                Packed factor = weight(a, tap_down * TAPS_ACROSS + tap_across, channel);
+                counts[line][pixel] += inside;
                 UNROLL for (int k = 0; k < WIDTH; k++) {
-                    float& total = totals[pixel][k];
+                    float& total = totals[line][pixel][k];
                     if (inside) total = LARGEST ? larger(total, value[k]) : total + value[k] * factor[k];
                 }
             }
         }
     }
-    Result results[PIXELS];
-    UNROLL for (int pixel = 0; pixel < PIXELS; pixel++) {
-        if (MEAN) UNROLL for (int k = 0; k < WIDTH; k++) totals[pixel][k] /= counts[pixel];
-        results[pixel] = tail(a, line * a.pixels + at_most(first_pixel + pixel, a.pixels - 1), channel, totals[pixel]);
+    auto row = [&](int line, int pixel) {
+        return (image * a.lines + at_most(first_line + line, a.lines - 1)) * a.pixels + at_most(first_pixel + pixel, a.pixels - 1);
+    };
+    Result results[LINES][PIXELS];
+    EACH_RESULT {
+        if (MEAN) UNROLL for (int k = 0; k < WIDTH; k++) totals[line][pixel][k] /= counts[line][pixel];
+        results[line][pixel] = tail(a, row(line, pixel), channel, totals[line][pixel]);
     }
-    UNROLL for (int pixel = 0; pixel < PIXELS; pixel++)
-        if (first_pixel + pixel < a.pixels) write(a, line * a.pixels + first_pixel + pixel, channel, results[pixel]);
+    EACH_RESULT if (first_line + line < a.lines && first_pixel + pixel < a.pixels)
+        write(a, row(line, pixel), channel, results[line][pixel]);
 }
 
 #undef UNROLL_LINES

@@ -6,6 +6,7 @@ use ingot_program::Precision;
 use ingot_tensor::{DType, Tensor};
 
 use super::Scheduler;
+use crate::kernels::Work;
 use crate::kernels::attention::{MAX_FEATURES, attention};
 use crate::kernels::matrix::Matrices;
 
@@ -66,7 +67,7 @@ impl Scheduler<'_> {
                 .push(mask.with(mask.layout.broadcast(&shape.with_dim(batch.len() + 1, operands[1].rows()))));
         }
         let write = self.define_for_transpose(value);
-        let work = self.work(reads, write);
+        let work = Work::new(reads, write);
         self.emit(attention(&work, &operands, scale, zero_nan_weights), work).multiply_adds =
             graph.multiply_adds(value);
         true

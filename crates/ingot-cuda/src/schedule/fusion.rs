@@ -1,6 +1,6 @@
 //! Elementwise nodes, alone and as the tails of other kernels.
 
-use ingot_graph::{BinaryOp, Op, Value};
+use ingot_graph::{Op, Value};
 use ingot_program::Operand;
 use ingot_tensor::{DType, Layout};
 
@@ -12,12 +12,6 @@ use crate::kernels::{Work, map};
 const MAX_LINKS: usize = 24;
 
 impl Scheduler<'_> {
-    /// Work without a tail.
-    pub(super) fn work(&self, reads: Vec<Operand>, write: Operand) -> Work {
-        let constants = (0..reads.len()).filter(|&index| self.is_constant(&reads[index])).collect();
-        Work { reads, constants, tail: Vec::new(), write }
-    }
-
     /// The work of a kernel that computes `value` from `reads`, and then all the elementwise nodes that it can.
     pub(super) fn fuse(&mut self, value: Value, reads: Vec<Operand>) -> Work {
         self.fuse_after(value, reads, Vec::new())
@@ -37,7 +31,7 @@ impl Scheduler<'_> {
         }
         let write = self.place(value, |_| true);
         self.define(value, write.clone());
-        Work { tail, ..self.work(reads, write) }
+        Work { reads, tail, write }
     }
 
     /// A node as a link, if it can be one and its operands but `running` are ready. Adds those to `reads`.
@@ -58,22 +52,12 @@ impl Scheduler<'_> {
         })
     }
 
-    /// Adds a vector to each row, before the rest of the tail.
-    pub(super) fn add_bias(&self, work: &mut Work, bias: Operand) {
-        let rows = work.write.layout.shape.elements() / bias.layout.shape[0];
-        let (shape, strides) = ([rows, bias.layout.shape[0]].into(), [0, bias.layout.strides[0]][..].into());
-        let read = work.reads.len();
-        work.constants.extend(self.is_constant(&bias).then_some(read));
-        work.reads.push(bias.with(Layout { offset: bias.layout.offset, shape, strides }));
-        work.tail.insert(0, Link { op: Op::Binary(BinaryOp::Add), operands: vec![None, Some(read)] });
-    }
-
     /// As [`Self::fuse`], for a node whose third operand, if it has one, is a bias.
     pub(super) fn fuse_with_bias(&mut self, value: Value, reads: Vec<Operand>) -> Work {
         let mut work = self.fuse(value, reads);
         if self.graph[value].operands.len() > 2 {
             let bias = self.operand(value, 2);
-            self.add_bias(&mut work, bias);
+            work.add_bias(bias);
         }
         work
     }
@@ -118,9 +102,7 @@ impl Scheduler<'_> {
     }
 
     fn emit_gather(&mut self, value: Value, reads: [Operand; 2], axis: usize, origins: &Layout) -> bool {
-        let mut work = self.fuse(value, reads.into());
-        // Little of a table is read.
-        work.constants.retain(|&read| read != 0);
+        let work = self.fuse(value, reads.into());
         self.emit(map::gather(&work, axis, origins), work);
         true
     }

@@ -31,7 +31,7 @@ impl Scheduler<'_> {
         {
             let wide = if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype };
             let partial = self.scratch(&TensorType::new(wide, x.layout.shape.with_dim(*last, 1)));
-            self.fold(x, &[*last], op, false, |this, reads| this.work(reads, partial.clone()));
+            self.fold(x, &[*last], op, false, |_, reads| Work::new(reads, partial.clone()));
             (x, axes) = (partial, rest);
         }
         self.fold(x, axes, op, false, |this, reads| this.fuse(value, reads));
@@ -72,13 +72,15 @@ impl Scheduler<'_> {
 
     pub(super) fn softmax(&mut self, value: Value, axis: usize) -> bool {
         let (work, columns) = self.rows_along(value, &[axis], true);
-        self.emit(rowwise(&work, columns, RowFunction::Softmax), work);
+        let launch = rowwise(&work, columns, RowFunction::Softmax, self.chip);
+        self.emit(launch, work);
         true
     }
 
     pub(super) fn normalize(&mut self, value: Value, axes: &[usize], epsilon: f32, centre: bool) -> bool {
         let (work, columns) = self.rows_along(value, axes, true);
-        self.emit(rowwise(&work, columns, RowFunction::Normalize { epsilon, centre }), work);
+        let launch = rowwise(&work, columns, RowFunction::Normalize { epsilon, centre }, self.chip);
+        self.emit(launch, work);
         true
     }
 
@@ -100,7 +102,7 @@ impl Scheduler<'_> {
             let ty = TensorType::new(self.stored_dtype(value), moved);
             let stored = self.scratch(&ty);
             self.define(value, stored.with(stored.layout.permute(&inverse(&order))));
-            self.work(reads, stored)
+            Work::new(reads, stored)
         };
         (work, axes.iter().map(|&axis| shape[axis]).product())
     }

@@ -85,9 +85,9 @@ impl Scheduler<'_> {
 /// A library's tail is poorer and its launch slower, so it wins only on large, deep products.
 fn is_faster(product: &Product, precision: Precision, convolves: bool) -> bool {
     let [multiply_adds_log2, depth] = match (precision, convolves) {
-        (Precision::Bits16, false) => [31, 512],
-        (Precision::Bits16, true) => [32, 1024],
-        (Precision::Bits32, false) => [28, 256],
+        (Precision::Bits16, false) => [32, 512],
+        (Precision::Bits16, true) => [32, 512],
+        (Precision::Bits32, false) => [27, 256],
         (Precision::Bits32, true) => [63, 0],
     };
     product.multiply_adds() >> multiply_adds_log2 > 0 && product.left.depth() >= depth

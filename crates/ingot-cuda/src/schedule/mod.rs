@@ -156,8 +156,6 @@ impl Target for Kernel {
     type Derivation = Derivation;
 
     fn copy(from: &mut Operand, to: &mut Operand) -> Self {
-        let work =
-            Work { reads: vec![from.clone()], constants: Vec::new(), tail: Vec::new(), write: to.clone() };
-        Self::Generated(map::elementwise(&work))
+        Self::Generated(map::elementwise(&Work::new(vec![from.clone()], to.clone())))
     }
 }

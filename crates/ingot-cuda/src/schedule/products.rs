@@ -155,7 +155,7 @@ impl Scheduler<'_> {
             self.define(part, whole.with(whole.layout.clone().slice(last, start, columns, 1)));
             start += columns;
         }
-        let work = self.work(vec![left.operand.clone(), right.operand.clone()], whole);
+        let work = Work::new(vec![left.operand.clone(), right.operand.clone()], whole);
         let product =
             Product { name: "matmul", left: left.clone(), right, element: self.element, side_by_side: false };
         self.emit_biased(&product, work, Some(Constant::derived(Op::Concat(0), biases)?), None)?;
@@ -209,7 +209,7 @@ impl Scheduler<'_> {
         if !self.call_library(product, &work, bias.as_ref(), window)? {
             if let Some(bias) = bias {
                 let bias = self.plain(bias);
-                self.add_bias(&mut work, bias);
+                work.add_bias(bias);
             }
             self.emit_product(product, work);
         }
@@ -225,7 +225,7 @@ impl Scheduler<'_> {
             gathered: !product.left.has_whole_chunks(self.element),
         };
         let tile = self.overrides.tile.unwrap_or_else(|| sizes.best_tile(self.chip));
-        let launch = product.launch(&work, tile, self.chip);
+        let launch = product.launch(&work, self.is_constant(&product.right.operand), tile, self.chip);
         self.emit(launch, work).multiply_adds = product.multiply_adds();
     }
 }

@@ -6,9 +6,10 @@ use ingot_tensor::{Layout, TensorType};
 
 use super::products::reordered;
 use super::{MAX_ELEMENTS, Scheduler};
+use crate::kernels::Work;
 use crate::kernels::matrix::Matrices;
 use crate::kernels::resample::Taps;
-use crate::kernels::window::{MAX_SPAN, window};
+use crate::kernels::window::{MAX_TAPS, window};
 
 /// The rows that a step along each of these axes moves.
 fn row_steps(sizes: &[usize]) -> Vec<usize> {
@@ -26,7 +27,7 @@ impl Scheduler<'_> {
             }
             _ => return None,
         };
-        (axes[1].span() <= MAX_SPAN).then_some((image, axes))
+        (axes[1].kernel <= MAX_TAPS).then_some((image, axes))
     }
 
     pub(super) fn depthwise(&mut self, value: Value, axes: &[WindowAxis]) -> Result<bool> {
@@ -124,7 +125,7 @@ impl Scheduler<'_> {
         let ty = TensorType::new(self.element, [pixels, groups, kernel_taps, to]);
         let products = self.scratch(&ty);
         let work =
-            self.work(vec![product.left.operand.clone(), product.right.operand.clone()], products.clone());
+            Work::new(vec![product.left.operand.clone(), product.right.operand.clone()], products.clone());
         self.emit_product(&product, work);
         self.resample(value, products.with(products.layout.permute(&[0, 2, 1, 3])), &taps, "overlap", false)
     }

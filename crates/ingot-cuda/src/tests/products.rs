@@ -89,6 +89,21 @@ fn every_tile() {
     }
 }
 
+/// The blocks of a cluster then end at different times, and none may be read once it has.
+#[test]
+fn a_split_tile_that_is_mostly_outside() {
+    let mut case = Case::default();
+    let x = case.input(&[if super::is_real() { 2056 } else { 8 }, 512]);
+    let y = dense(&mut case, x, 128);
+    case.graph.set_outputs([y]);
+    let tile = crate::Tile { split: 2, ..[256, 128, 8, 1, 4].into() };
+    let cuda = cuda(Precision::Bits16).with_overrides(Overrides { tile: Some(tile), libraries: Some(false) });
+    check_on(&cuda, &case, &["matmul"]);
+    let executable = cuda.compile(&case.graph, &Memo::default()).unwrap();
+    (0..if super::is_real() { 500 } else { 1 })
+        .for_each(|_| _ = super::run(&*executable, &case, None).unwrap());
+}
+
 /// Each layer reads a product and feeds one, so that it is stored in the type that libraries take.
 #[test]
 fn libraries_take_bias_residual_and_activation() {
