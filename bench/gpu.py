@@ -2,9 +2,10 @@
 
     python gpu.py FOLDER [NAME ...] [--batches 1,64] [--sanitize]
 
-The models are exported into FOLDER. Each model and batch size has a process of its own; they prepare
-together, and then take turns with the GPU. A timed call starts with its input in the GPU's memory and ends
-when its output is there. Errors are measured against Ingot on the CPU, and one past its limit fails the run.
+A NAME is bert-base, vit-base or one of torchvision's classifiers; by default there are four. The models are
+exported into FOLDER. Each model and batch size has a process of its own; they prepare together, and then
+take turns with the GPU. A timed call starts with its input in the GPU's memory and ends when its output is
+there. Errors are measured against Ingot on the CPU, and one past its limit fails the run.
 
 PyTorch gets channels-last images, folded batch norms and cuDNN's autotuner. `graph` is its eager kernels
 replayed as a CUDA graph, and `compile` is torch.compile with frozen weights, replayed likewise. Neither side

@@ -45,10 +45,10 @@ def build(name: str) -> Any:
     import torch
 
     torch.manual_seed(0)
-    if name in ("resnet50", "mobilenetv2"):
+    if name not in ("bert-base", "vit-base"):
         import torchvision
 
-        return settle_batch_norms(torchvision.models.get_model(name.replace("v2", "_v2"))).eval()
+        return settle_batch_norms(torchvision.models.get_model(name.replace("netv2", "net_v2"))).eval()
     import transformers
 
     class Encoder(torch.nn.Module):

@@ -79,7 +79,8 @@ inline LeftBlock sums_as_left(const float (&sums)[8]) {
     LeftBlock block;
     for (int mask = 0; mask < 4; mask++) {
         Sums other = shuffle_xor(own, mask);
-        for (int s = 0; s < 8; s++) block.rows[s / 2 % 2][(thread_index() % 4 ^ mask) * 2 + s / 4 * 8 + s % 2] = other.values[s];
+        for (int s = 0; s < 8; s++)
+            block.rows[s / 2 % 2][(thread_index() % 4 ^ mask) * 2 + s / 4 * 8 + s % 2] = other.values[s];
     }
     return block;
 }

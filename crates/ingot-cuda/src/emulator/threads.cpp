@@ -67,7 +67,9 @@ int thread_index() { return now->running % now->block_threads; }
 int block_index() { return now->block; }
 int rank_in_cluster() { return now->running / now->block_threads; }
 char* shared_memory() { return now->shared[rank_in_cluster() * now->shared_chunks].bytes; }
-const float* in_block(const float* place, int rank) { return place + (rank - rank_in_cluster()) * now->shared_chunks * 4; }
+const float* in_block(const float* place, int rank) {
+    return place + (rank - rank_in_cluster()) * now->shared_chunks * 4;
+}
 void sync_block() { wait_at(now->blocks[rank_in_cluster()], now->block_threads); }
 void sync_cluster() { wait_at(now->cluster, now->threads.size()); }
 

@@ -59,7 +59,8 @@ INLINE void run(const Arguments& a) {
         }
         auto key_of = [&](int block, int sum) { return first_key + 16 * block + sum_column(sum); };
         EACH_SCORE(MASK_WIDTH) {
-            auto added = mask(a, batch * queries + at_most(row_of(s), queries - 1), at_most(key_of(j, s), keys - MASK_WIDTH));
+            auto added =
+                mask(a, batch * queries + at_most(row_of(s), queries - 1), at_most(key_of(j, s), keys - MASK_WIDTH));
             UNROLL for (int k = 0; k < MASK_WIDTH; k++) scores[j][s + k] = scores[j][s + k] * scale + added[k];
         }
         if (first_key + KEYS > keys) EACH_SCORE(1) if (key_of(j, s) >= keys) scores[j][s] = -infinity();
@@ -67,14 +68,16 @@ INLINE void run(const Arguments& a) {
         EACH_SCORE(1) new_peak[query_of(s)] = larger(new_peak[query_of(s)], scores[j][s]);
         float shift[2], fade[2];
         UNROLL for (int q = 0; q < 2; q++) {
-            UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) new_peak[q] = larger(new_peak[q], shuffle_xor(new_peak[q], lanes));
+            UNROLL for (int lanes = 1; lanes < 4; lanes *= 2)
+                new_peak[q] = larger(new_peak[q], shuffle_xor(new_peak[q], lanes));
             // Keys that are all masked so far have no weight, and no NaN.
             shift[q] = new_peak[q] == -infinity() ? 0 : new_peak[q];
             fade[q] = power(peak[q] - shift[q]);
             peak[q] = new_peak[q];
             weight[q] *= fade[q];
         }
-        UNROLL for (int e = 0; e < VALUE_BLOCKS; e++) UNROLL for (int s = 0; s < 8; s++) totals[e][s] *= fade[query_of(s)];
+        UNROLL for (int e = 0; e < VALUE_BLOCKS; e++) UNROLL for (int s = 0; s < 8; s++)
+            totals[e][s] *= fade[query_of(s)];
         UNROLL for (int j = 0; j < KEY_BLOCKS; j++) {
             UNROLL for (int s = 0; s < 8; s++) {
                 scores[j][s] = power(scores[j][s] - shift[query_of(s)]);

@@ -12,7 +12,8 @@ template <int AXIS>
 INLINE void gather(const Arguments& a, int pixel, int channel, int row, float weight, Packed& total) {
     if constexpr (AXIS == AXES) {
         Packed value = input(a, row, channel);
-        UNROLL for (int k = 0; k < WIDTH; k++) total[k] = LARGEST ? larger(total[k], value[k]) : total[k] + weight * value[k];
+        UNROLL for (int k = 0; k < WIDTH; k++)
+            total[k] = LARGEST ? larger(total[k], value[k]) : total[k] + weight * value[k];
     } else {
         int count = tap_count(a, AXIS);
         const Tap* taps = reinterpret_cast<const Tap*>(table(a)) + first_tap(a, AXIS, pixel);

@@ -5,7 +5,8 @@ using Packed = Pack<float, WIDTH>;
 
 // Combines one value from each of a row's threads, and gives all of them the result.
 template <class Combine> INLINE float across_row(float value, Combine combine) {
-    UNROLL for (int lanes = 1; lanes < ROW_THREADS && lanes < 32; lanes *= 2) value = combine(value, shuffle_xor(value, lanes));
+    UNROLL for (int lanes = 1; lanes < ROW_THREADS && lanes < 32; lanes *= 2)
+        value = combine(value, shuffle_xor(value, lanes));
     if (ROW_THREADS <= 32) return value;
     auto* warps = reinterpret_cast<float*>(shared_memory()) + thread_index() / ROW_THREADS * (ROW_THREADS / 32);
     if (thread_index() % 32 == 0) warps[thread_index() % ROW_THREADS / 32] = value;
@@ -28,7 +29,9 @@ INLINE void run(const Arguments& a) {
     auto fold = [&](float start, auto term, auto combine) {
         // A running total for each place in a pack keeps long sums precise.
         Packed totals = repeat<WIDTH>(start);
-        auto take = [&](Packed x) { UNROLL for (int k = 0; k < WIDTH; k++) totals[k] = combine(totals[k], term(x[k])); };
+        auto take = [&](Packed x) {
+            UNROLL for (int k = 0; k < WIDTH; k++) totals[k] = combine(totals[k], term(x[k]));
+        };
         UNROLL for (int i = 0; i < HELD; i++) if (first + i * STEP < a.columns) take(held[i]);
         if (HELD == 0) for (int column = first; column < a.columns; column += STEP) take(input(a, row, column));
         UNROLL for (int k = 1; k < WIDTH; k++) totals[0] = combine(totals[0], totals[k]);
@@ -54,5 +57,6 @@ INLINE void run(const Arguments& a) {
     UNROLL for (int i = 0; i < HELD; i++) results[i] = result(held_column(i), held[i]);
     UNROLL for (int i = 0; i < HELD; i++) if (first + i * STEP < a.columns) write(a, row, first + i * STEP, results[i]);
     if (HELD == 0)
-        for (int column = first; column < a.columns; column += STEP) write(a, row, column, result(column, input(a, row, column)));
+        for (int column = first; column < a.columns; column += STEP)
+            write(a, row, column, result(column, input(a, row, column)));
 }

@@ -38,7 +38,8 @@ template <class Matrix, int ROWS> struct Loader {
             UNROLL for (int i = 0; i < COUNT; i++) {
                 bool present = within_depth & (i * PASS < rows_left) & Matrix::is_inside(a, rows[i], place);
                 auto* from = Matrix::start(a) + int(rows[i].offset + place.offset);
-                if constexpr (Matrix::WHOLE_CHUNKS) start_copy(chunk_at(tile, row() + i * PASS, chunk()), from, present);
+                if constexpr (Matrix::WHOLE_CHUNKS)
+                    start_copy(chunk_at(tile, row() + i * PASS, chunk()), from, present);
                 else if (present) gathered[i][step] = *from;
             }
         }

@@ -40,7 +40,8 @@ INLINE void run(const Arguments& a) {
         }
     }
     auto row = [&](int line, int pixel) {
-        return (image * a.lines + at_most(first_line + line, a.lines - 1)) * a.pixels + at_most(first_pixel + pixel, a.pixels - 1);
+        return (image * a.lines + at_most(first_line + line, a.lines - 1)) * a.pixels +
+            at_most(first_pixel + pixel, a.pixels - 1);
     };
     Result results[LINES][PIXELS];
     EACH_RESULT {

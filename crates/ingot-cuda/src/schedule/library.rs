@@ -90,5 +90,10 @@ fn is_faster(product: &Product, precision: Precision, convolves: bool) -> bool {
         (Precision::Bits32, false) => [27, 256],
         (Precision::Bits32, true) => [63, 0],
     };
+    // Without tensor cores, a tile's idle rows cost as much as its others.
+    let (rows, weights) = (product.left.rows(), product.right.rows() * product.left.depth());
+    if (precision, convolves) == (Precision::Bits32, false) && rows < 16 && weights >= 1 << 20 {
+        return true;
+    }
     product.multiply_adds() >> multiply_adds_log2 > 0 && product.left.depth() >= depth
 }

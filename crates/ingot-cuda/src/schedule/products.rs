@@ -5,7 +5,7 @@ use ingot_program::Operand;
 use ingot_tensor::{DType, Layout, Tensor, TensorType};
 use rustc_hash::FxHashMap;
 
-use super::{Scheduler, Sizes};
+use super::{MAX_ELEMENTS, Scheduler, Sizes};
 use crate::constants::Derivation;
 use crate::kernels::Work;
 use crate::kernels::matrix::{Matrices, chunk};
@@ -134,7 +134,8 @@ impl Scheduler<'_> {
             let aligned = graph.shape(part)[last].is_multiple_of(chunk(self.element));
             !has_tail && aligned && self.stored_dtype(part) == self.stored_dtype(value)
         });
-        if parts.len() < 2 || parts[0] != value {
+        let elements: usize = parts.iter().map(|&part| graph.shape(part).elements()).sum();
+        if parts.len() < 2 || parts[0] != value || elements > MAX_ELEMENTS {
             return Ok(false);
         }
         let (mut weights, mut biases) = (Vec::new(), Vec::new());
