@@ -106,7 +106,8 @@ def test_a_wrong_input_shape(verb):
     [
         (["--device", "tpu"], 'no device "tpu"'),
         (["--threads", "0"], "thread"),
-        (["--precision", "16"], "precision 16 is not supported"),
+        (["--precision", "8"], "precision 8 is not supported"),
+        (["--device", "reference", "--precision", "16"], "precision 16 is not supported"),
         (["--instruction-set", "mmx"], "mmx"),
         (["--disable-rewrite", "nonesuch"], "nonesuch"),
         (["--top", "0"], "--top"),

@@ -30,7 +30,7 @@ pub(crate) struct EngineFlags {
     /// Threads that share one run [default: the CPUs that this process may use]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// Bits of floating-point arithmetic
+    /// Bits of arithmetic: 32, or 16 for faster products with errors near 1e-3
     #[arg(long, value_name = "BITS", default_value_t = 32)]
     precision: i64,
     /// The CPU's kernels; `ingot devices` lists the choices [default: the widest]

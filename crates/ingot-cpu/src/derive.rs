@@ -4,6 +4,7 @@
 //! threads, so that no second copy of it ever exists.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use ingot_graph::{Constant, Key, Op, Recipe, Result, inverse};
@@ -12,7 +13,8 @@ use ingot_tensor::{DType, Layout, Tensor, TensorType};
 
 use crate::call::{Array, Block, part};
 use crate::isa::Level;
-use crate::kernels::gemm::Panels;
+use crate::kernels::gemm::narrow::narrow_panel;
+use crate::kernels::gemm::{Panel, Panels};
 use crate::kernels::winograd::TileSize;
 
 use crate::{Cpu, pool};
@@ -33,6 +35,8 @@ pub(crate) enum Derivation {
         panels: Panels,
         /// With this, the nine taps of one matrix become a matrix for each point, of one tap's depth.
         winograd: Option<TileSize>,
+        /// Whether the panels are in 16 bits. One more byte then says whether that spoilt them.
+        narrow: bool,
     },
 }
 
@@ -46,10 +50,16 @@ impl Derivation {
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Plain(constant) => constant.ty().bytes(),
-            Self::Packed { layout, panels, winograd, .. } => {
-                winograd.map_or(layout.shape[0], TileSize::points) * panels.len() * size_of::<f32>()
+            Self::Packed { layout, panels, winograd, narrow, .. } => {
+                let matrices = winograd.map_or(layout.shape[0], TileSize::points);
+                matrices * panels.stored(*narrow).len() * size_of::<f32>() + usize::from(*narrow)
             }
         }
+    }
+
+    /// Whether its `bytes` stand for weights that 16 bits cannot hold, such as infinities.
+    pub(crate) fn is_spoilt(&self, bytes: &[u8]) -> bool {
+        matches!(self, Self::Packed { narrow: true, .. }) && bytes[self.bytes() - 1] != 0
     }
 }
 
@@ -71,6 +81,11 @@ pub(crate) fn derive(derivations: &[Derivation], memo: &Memo, cpu: Cpu) -> Resul
                 filled.unwrap_or_else(|error| _ = failure.set(error));
             }
         });
+        for job in jobs.iter().filter(|job| matches!(job.derivation, Derivation::Packed { narrow: true, .. }))
+        {
+            // SAFETY: this is the blank's last byte, and all pieces are done.
+            unsafe { *job.blank.add(job.derivation.bytes() - 1) = job.spoilt.load(Ordering::Relaxed).into() };
+        }
         failure.into_inner().map_or(Ok(()), Err)
     })
 }
@@ -85,6 +100,7 @@ struct Job<'a> {
     pieces: usize,
     /// Whether a piece is some of the depth, and not some of the panels.
     by_depth: bool,
+    spoilt: AtomicBool,
 }
 
 // SAFETY: the pieces of a job write disjoint parts of its blank.
@@ -96,25 +112,28 @@ impl<'a> Job<'a> {
             Derivation::Plain(constant) => {
                 (without_reshapes(constant), Layout::dense(&[]), usize::MAX, false)
             }
-            Derivation::Packed { constant, layout, panels, winograd } => {
+            Derivation::Packed { constant, layout, panels, winograd, narrow } => {
                 let (source, layout) = without_transposes(constant, layout.clone());
                 // Only cuts across the outermost axis give pieces that lie together in the file.
                 let outermost =
                     (0..4).filter(|&axis| layout.shape[axis] > 1).max_by_key(|&axis| layout.strides[axis]);
                 match (outermost, winograd) {
                     (Some(3), _) => (source, layout, panels.count(), false),
-                    (Some(2), None) => (source, layout.clone(), layout.shape[2], true),
+                    (Some(2), None) if *narrow && layout.shape[1] == 1 => {
+                        (source, layout, panels.span_count(), true)
+                    }
+                    (Some(2), None) if !narrow => (source, layout.clone(), layout.shape[2], true),
                     _ => (source, layout, 1, false),
                 }
             }
         };
         let in_file = matches!(source.recipe(), Recipe::Source(_));
         let pieces = if in_file { (source.ty().bytes() / PIECE_BYTES).clamp(1, most) } else { 1 };
-        Self { derivation, blank: blank.as_mut_ptr(), source, layout, pieces, by_depth }
+        Self { derivation, blank: blank.as_mut_ptr(), source, layout, pieces, by_depth, spoilt: false.into() }
     }
 
     unsafe fn fill(&self, piece: usize, level: Level) -> Result<()> {
-        let Derivation::Packed { panels, winograd, .. } = *self.derivation else {
+        let Derivation::Packed { panels, winograd, narrow, .. } = *self.derivation else {
             let total = self.derivation.bytes();
             let words = part(total.div_ceil(4), self.pieces, piece);
             let (start, end) = (4 * words.start, total.min(4 * words.end));
@@ -126,7 +145,16 @@ impl<'a> Job<'a> {
             };
         };
         let [matrices, taps, tap_depth] = [0, 1, 2].map(|axis| self.layout.shape[axis]);
+        let spans = if self.by_depth {
+            part(panels.span_count(), self.pieces, piece)
+        } else {
+            0..panels.span_count()
+        };
         let (rows, indices) = match self.by_depth {
+            true if narrow => (
+                panels.span(spans.start).values.start..panels.span(spans.end - 1).values.end,
+                0..panels.count(),
+            ),
             true => (part(tap_depth, self.pieces, piece), 0..panels.count()),
             false => (0..tap_depth, part(panels.count(), self.pieces, piece)),
         };
@@ -135,33 +163,60 @@ impl<'a> Job<'a> {
             self.layout.clone().slice(2, rows.start, rows.len(), 1).slice(3, columns.start, columns.len(), 1);
         let values = self.load(&mut layout)?;
         let source = Array { base: values.as_slice::<f32>()?.as_ptr().cast_mut(), layout: &layout };
-        let mut nine_taps = Vec::new();
+        let stored = panels.stored(narrow);
+        // A panel that is to be transformed or narrowed is staged first, as it is and then as its points.
+        let (mut staged, mut points) = (Vec::new(), Vec::new());
         for (matrix, panel) in
-            (0..matrices).flat_map(|matrix| indices.clone().map(move |index| (matrix, panels.get(index))))
+            (0..matrices).flat_map(|matrix| indices.clone().map(move |index| (matrix, stored.get(index))))
         {
-            let place = self.blank.cast::<f32>().wrapping_add(matrix * panels.len() + panel.offset);
-            let mut packed = place;
-            if winograd.is_some() {
-                nine_taps.resize(taps * tap_depth * panel.width, 0.0);
-                packed = nine_taps.as_mut_ptr();
+            let place = self.blank.cast::<f32>().wrapping_add(matrix * stored.len() + panel.offset);
+            let (place, tap_len) = (Block::rows(place, stored.len()), rows.len() * panel.width);
+            let mut packed =
+                Block::rows(place.at(0, rows.start * panel.width).start, tap_depth * panel.width);
+            if winograd.is_some() || narrow {
+                staged.resize(taps * tap_len, 0.0);
+                packed = Block::rows(staged.as_mut_ptr(), tap_len);
             }
             // SAFETY: the layout lies in `values`, and these rows of this panel are the piece's alone.
             unsafe {
                 for tap in 0..taps {
                     let from = source.matrix(matrix * taps + tap).at(0, panel.column - columns.start);
-                    Panels::pack(
-                        panel,
-                        rows.len(),
-                        from,
-                        packed.add((tap * tap_depth + rows.start) * panel.width),
-                    );
+                    Panels::pack(panel, rows.len(), from, packed.row(tap));
                 }
-                if let Some(size) = winograd {
-                    size.transform_weights(level, &nine_taps, Block::rows(place, panels.len()));
+                match (winograd, narrow) {
+                    (None, false) => {}
+                    (None, true) => self.narrow(level, &staged, (panels, panel), spans.clone(), place.start),
+                    (Some(size), false) => size.transform_weights(level, &staged, place),
+                    (Some(size), true) => {
+                        points.resize(size.points() * tap_len, 0.0);
+                        size.transform_weights(level, &staged, Block::rows(points.as_mut_ptr(), tap_len));
+                        for (point, weights) in points.chunks(tap_len).enumerate() {
+                            self.narrow(level, weights, (panels, panel), spans.clone(), place.row(point));
+                        }
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    /// Narrows the `weights` of some spans into their places in the panel that starts at `to`.
+    unsafe fn narrow(
+        &self,
+        level: Level,
+        mut weights: &[f32],
+        (panels, panel): (Panels, Panel),
+        spans: Range<usize>,
+        to: *mut f32,
+    ) {
+        for span in spans.map(|index| panels.span(index)) {
+            let (these, rest) = weights.split_at(span.values.len() * panel.width);
+            // SAFETY: these spans of the panel are the caller's.
+            if !unsafe { narrow_panel(level, these, panel.width, to.add(span.words.start * panel.width)) } {
+                self.spoilt.store(true, Ordering::Relaxed);
+            }
+            weights = rest;
+        }
     }
 
     /// Values that hold the elements of `layout`, which is moved to find them there.

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use fearless_simd::prelude::*;
 use ingot_graph::{Error, Result};
 
+use crate::pairs::Pairs;
+
 /// A family of vector instructions that the kernels are built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,7 +64,7 @@ impl FromStr for InstructionSet {
 /// Proof that the CPU has an instruction set, and the vectors that kernels use on it.
 pub(crate) trait Isa: Copy {
     type Simd: Simd;
-    type Vector: SimdFloat<Self::Simd, Element = f32>;
+    type Vector: Pairs<Self::Simd>;
 
     /// The number of vector registers.
     const REGISTERS: usize;
@@ -162,7 +164,7 @@ type Lanes<I> = <<I as Isa>::Vector as SimdBase<<I as Isa>::Simd>>::Array;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Token<S, V, const REGISTERS: usize>(S, PhantomData<V>);
 
-impl<S: Simd, V: SimdFloat<S, Element = f32>, const REGISTERS: usize> Isa for Token<S, V, REGISTERS> {
+impl<S: Simd, V: Pairs<S>, const REGISTERS: usize> Isa for Token<S, V, REGISTERS> {
     type Simd = S;
     type Vector = V;
 

@@ -12,6 +12,7 @@ mod executable;
 mod float_mode;
 mod isa;
 mod kernels;
+mod pairs;
 mod pool;
 mod schedule;
 #[cfg(test)]
@@ -20,7 +21,7 @@ mod tests;
 use std::sync::LazyLock;
 
 use ingot_graph::{Error, Graph, Result};
-use ingot_program::{Device, Executable, Footprint, Memo};
+use ingot_program::{Device, Executable, Footprint, Memo, Precision};
 pub use isa::InstructionSet;
 
 /// The CPU, with a number of threads and a set of kernels.
@@ -29,6 +30,7 @@ pub struct Cpu {
     threads: usize,
     level: isa::Level,
     winograd: bool,
+    precision: Precision,
 }
 
 impl Cpu {
@@ -41,7 +43,12 @@ impl Cpu {
                 pool::MAX_THREADS
             )));
         }
-        Ok(Self { threads, level: isa::Level::new(instruction_set)?, winograd: true })
+        Ok(Self {
+            threads,
+            level: isa::Level::new(instruction_set)?,
+            winograd: true,
+            precision: Precision::Bits32,
+        })
     }
 
     /// Allows or forbids Winograd convolution, whose rounding errors follow the largest value near a window.
@@ -49,12 +56,21 @@ impl Cpu {
     pub fn with_winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
     }
+
+    /// At 16 bits, products with constant weights run on scaled 16-bit integers wherever that is faster.
+    #[must_use]
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
 }
 
 impl Device for Cpu {
     fn compile(&self, graph: &Graph, memo: &Memo) -> Result<Box<dyn Executable>> {
         let (program, derivations) = schedule::schedule(graph, *self)?;
         let (constants, derived_bytes) = derive::derive(&derivations, memo, *self)?;
+        if derivations.iter().zip(&constants).any(|(derivation, bytes)| derivation.is_spoilt(bytes)) {
+            return self.with_precision(Precision::Bits32).compile(graph, memo);
+        }
         Ok(Box::new(executable::CpuProgram::new(*self, graph, program, constants, derived_bytes)))
     }
 

@@ -109,12 +109,13 @@ impl Compiler {
         let rewrites = ingot_optimize::Options { disabled: options.disabled_rewrites.clone() };
         rewrites.check()?;
         let cpu = ingot_cpu::Cpu::new(options.threads, options.instruction_set)?
-            .with_winograd(options.optimize && rewrites.allows(ingot_optimize::WINOGRAD));
+            .with_winograd(options.optimize && rewrites.allows(ingot_optimize::WINOGRAD))
+            .with_precision(options.precision);
         let (device, optimize): (Box<dyn Device>, _) = match (options.device.gpu()?, options.device) {
             (Some(gpu), _) => (Box::new(ingot_cuda::Cuda::new(gpu, options.precision)), options.optimize),
-            (None, device) if options.precision == Precision::Bits16 => {
+            (None, device @ DeviceKind::Reference) if options.precision == Precision::Bits16 => {
                 return Err(Error::Unsupported(format!(
-                    "precision 16 is not supported on {device}; use 32, or a GPU"
+                    "precision 16 is not supported on {device}; use 32, or another device"
                 )));
             }
             (None, DeviceKind::Reference) => (Box::new(Reference), false),

@@ -9,8 +9,8 @@ use crate::derive::Derivation;
 use crate::kernels::attention::Attention;
 use crate::kernels::chain::{Chain, Tail};
 use crate::kernels::depthwise::Depthwise;
-use crate::kernels::gemm::{Gemm, Left, MAX_AXES, Pack, Panels, Windows};
-use crate::kernels::winograd::{TileSize, Winograd};
+use crate::kernels::gemm::{Cost, Gemm, Left, MAX_AXES, Pack, Panels, Windows};
+use crate::kernels::winograd::{Method, Winograd};
 
 /// With fewer channels, a tap is too short a run: padding is written out, so that a row of taps becomes one.
 const NARROW_CHANNELS: usize = 16;
@@ -52,6 +52,24 @@ impl Scheduler<'_> {
         transposed: bool,
         taps: usize,
     ) -> (Operand, Panels) {
+        self.pack_as(false, weights, shape, transposed, taps)
+    }
+
+    /// Whether `rows` rows, each in `runs` runs, should meet `weights` of this depth and width in 16 bits.
+    fn narrows(&self, weights: &Weights, [rows, runs]: [usize; 2], [depth, columns]: [usize; 2]) -> bool {
+        let panels = Panels { depth, columns, registers: self.cpu.level.registers() };
+        matches!(weights, Weights::Constant(_)) && Cost::of(rows, runs, panels, self.cpu.precision).narrow
+    }
+
+    /// As [`Self::pack`], in 16 bits if `narrow`, which takes constant weights.
+    fn pack_as(
+        &mut self,
+        narrow: bool,
+        weights: Weights,
+        shape: &[usize],
+        transposed: bool,
+        taps: usize,
+    ) -> (Operand, Panels) {
         let rank = shape.len();
         let mut order: Vec<_> = (0..rank).collect();
         if transposed {
@@ -60,12 +78,13 @@ impl Scheduler<'_> {
         let matrices = |layout: &Layout| Some(layout.reshape(shape)?.permute(&order));
         let (depth, columns) = (shape[order[rank - 2]], shape[order[rank - 1]]);
         let panels = Panels { depth, columns, registers: self.cpu.level.registers() };
-        let ty = TensorType::new(DType::F32, [&shape[..rank - 2], &[1, panels.len()]].concat());
+        let ty =
+            TensorType::new(DType::F32, [&shape[..rank - 2], &[1, panels.stored(narrow).len()]].concat());
         let packed = match weights {
             Weights::Constant(constant) => {
                 let split = [shape[..rank - 2].iter().product(), taps, depth / taps, columns];
                 let layout = Layout::dense(shape).permute(&order).reshape(&split).expect("axes can be split");
-                self.derived(Derivation::Packed { constant, layout, panels, winograd: None }, &ty)
+                self.derived(Derivation::Packed { constant, layout, panels, winograd: None, narrow }, &ty)
             }
             Weights::Computed(view) => {
                 let (matrices, packed) = (self.adapt(view, matrices), self.scratch(&ty));
@@ -91,20 +110,18 @@ impl Scheduler<'_> {
         let (a, b, shape) = (node.operands[0], node.operands[1], &node.ty.shape);
         let (batch, right) = graph.shape(b).split_at(shape.len() - 2);
         let weights = self.weights(b);
-        let (left, packed, panels) = if batch.iter().all(|&size| size == 1) {
-            let (packed, panels) = self.pack(weights, right, false, 1);
+        let shared = batch.iter().all(|&size| size == 1);
+        let rows = if shared { matrix_shape(shape)[0] } else { shape[batch.len()] };
+        let narrow = self.narrows(&weights, [rows, 1], [right[0], right[1]]);
+        let (left, packed, panels) = if shared {
+            let (packed, panels) = self.pack_as(narrow, weights, right, false, 1);
             (self.rows(a, &matrix_shape(graph.shape(a))), packed, panels)
         } else {
-            let (packed, panels) = self.pack(weights, graph.shape(b), false, 1);
+            let (packed, panels) = self.pack_as(narrow, weights, graph.shape(b), false, 1);
             let left = self.rows(a, graph.shape(a));
             (each_matrix(left, shape), each_matrix(packed, shape), panels)
         };
-        let product = Product {
-            left: Left::Matrices,
-            rows: left.layout.shape[left.layout.shape.len() - 2],
-            panels,
-            reads: vec![left, packed],
-        };
+        let product = Product { left: Left::Matrices, rows, panels, narrow, reads: vec![left, packed] };
         self.finish_product(value, product);
         true
     }
@@ -128,8 +145,8 @@ impl Scheduler<'_> {
         tail: Chain,
         write: Operand,
     ) {
-        let Product { left, rows, panels, reads } = product;
-        let kernel = Gemm::new(left, (rows, panels), bias, tail, &reads, self.cpu.threads);
+        let Product { left, rows, panels, narrow, reads } = product;
+        let kernel = Gemm::new(left, (rows, panels, narrow), bias, tail, &reads, self.cpu.threads);
         self.emit(kernel, reads, write).multiply_adds = self.graph.multiply_adds(value);
     }
 
@@ -179,13 +196,16 @@ impl Scheduler<'_> {
         };
         let windows = Windows::new(&image.layout, &window, &shape[1..last], channels);
         let depth = windows.runs() * windows.run_len;
+        let (rows, columns) = (matrix_shape(shape)[0], shape[last] / groups);
+        let narrow = self.narrows(&filters, [rows, windows.runs()], [depth, columns]);
         let (packed, panels) =
-            self.pack(filters, &[groups, shape[last] / groups, depth], true, depth / channels);
+            self.pack_as(narrow, filters, &[groups, columns, depth], true, depth / channels);
         let reads = vec![image, packed, self.zeros(&[windows.run_len])?];
         Ok(Product {
             left: Left::Windows { windows: windows.into(), channels, zeros: 2 },
-            rows: matrix_shape(shape)[0],
+            rows,
             panels,
+            narrow,
             reads,
         })
     }
@@ -201,23 +221,28 @@ impl Scheduler<'_> {
         };
         let inputs = graph.shape(x)[3];
         let fits = window.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1));
-        let size =
-            TileSize::choose([batch, height, width], inputs, outputs.next_multiple_of(registers.lanes));
-        let Some(size) = size.filter(|_| fits && inputs >= registers.lanes) else { return Ok(false) };
-
         let panels = Panels { depth: inputs, columns: outputs, registers };
+        let method = Method::choose([batch, height, width], panels, self.cpu.precision);
+        let Some(method @ Method { size, narrow }) = method.filter(|_| fits && inputs >= registers.lanes)
+        else {
+            return Ok(false);
+        };
+
         let layout = Layout::dense(&[1, outputs, 9, inputs]).permute(&[0, 2, 3, 1]);
-        let ty = TensorType::new(DType::F32, [size.points(), panels.len()]);
+        let ty = TensorType::new(DType::F32, [size.points(), panels.stored(narrow).len()]);
         let weights = self.derived(
-            Derivation::Packed { constant: filters.clone(), layout, panels, winograd: Some(size) },
+            Derivation::Packed { constant: filters.clone(), layout, panels, winograd: Some(size), narrow },
             &ty,
         );
         let bias = self.bias(value).map_or_else(|| self.zeros(&[outputs]), Ok)?;
         let mut reads = vec![self.rows(x, graph.shape(x)), weights, bias, self.zeros(&[inputs])?];
+        if narrow {
+            reads.push(self.pack(Weights::Constant(filters.clone()), &[1, outputs, 9 * inputs], true, 9).0);
+        }
         let mut chain = Chain::new();
         let write = self.fuse(value, &matrix_shape(&node.ty.shape), &mut chain, &mut reads);
         let (window, tail) = ([vertical, horizontal], Tail::new(chain, &reads));
-        let kernel = Winograd::new(size, window, [batch, height, width], panels, tail, self.cpu.threads);
+        let kernel = Winograd::new(method, window, [batch, height, width], panels, tail, self.cpu.threads);
         self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
         Ok(true)
     }
@@ -275,6 +300,7 @@ pub(super) struct Product {
     left: Left,
     rows: usize,
     panels: Panels,
+    narrow: bool,
     reads: Vec<Operand>,
 }
 

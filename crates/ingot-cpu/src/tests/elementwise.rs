@@ -47,7 +47,8 @@ fn functions_are_accurate_over_their_whole_range() {
         case.graph.set_outputs([y]);
         let expected = ingot_reference::run(&case.graph, &[case.inputs[0].view()]).unwrap();
         for level in Level::all() {
-            let (got, kernels) = run(Cpu { threads: 1, level, winograd: true }, &case.graph, &case.inputs);
+            let (got, kernels) =
+                run(Cpu { level, ..Cpu::new(Some(1), None).unwrap() }, &case.graph, &case.inputs);
             assert_eq!(kernels, ["elementwise"]);
             for ((x, got), expected) in x.iter().zip(got[0].view().to_f64()).zip(expected[0].view().to_f64())
             {

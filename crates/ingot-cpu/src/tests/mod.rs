@@ -3,13 +3,14 @@
 mod elementwise;
 mod graphs;
 mod movement;
+mod narrow;
 mod products;
 mod sampling;
 
 use std::time::Duration;
 
 use ingot_graph::{Graph, Value, WindowAxis};
-use ingot_program::{Device, Memo, Observer, Step, StepTensor, Storage};
+use ingot_program::{Device, Memo, Observer, Precision, Step, StepTensor, Storage};
 use ingot_tensor::Tensor;
 use ingot_testing::{Case, assert_close, image};
 use proptest::prelude::*;
@@ -45,19 +46,27 @@ impl Check for Case {
 /// Checks that `graph` gives what the reference makes of `original` at every level, with the same bits on one
 /// thread and on three. Returns the kernels that ran at each level.
 fn check(graph: &Graph, inputs: &[Tensor], original: &Graph, tolerance: f64) -> Vec<Vec<String>> {
+    check_at(Precision::Bits32, graph, inputs, original, tolerance)
+}
+
+fn check_at(
+    precision: Precision,
+    graph: &Graph,
+    inputs: &[Tensor],
+    original: &Graph,
+    tolerance: f64,
+) -> Vec<Vec<String>> {
     let views: Vec<_> = inputs.iter().map(Tensor::view).collect();
     let expected = ingot_reference::run(original, &views).unwrap();
     let at_level = |level| {
-        let (outputs, kernels) = run(Cpu { threads: 1, level, winograd: true }, graph, inputs);
+        let cpu = |threads| Cpu { threads, level, winograd: true, precision };
+        let (outputs, kernels) = run(cpu(1), graph, inputs);
         let context = format!("{:?}\n{graph}", Level::registers(level));
         outputs
             .iter()
             .zip(&expected)
             .for_each(|(got, expected)| assert_close(got, expected, tolerance, &context));
-        assert!(
-            run(Cpu { threads: 3, level, winograd: true }, graph, inputs).0 == outputs,
-            "threads change the bits: {context}"
-        );
+        assert!(run(cpu(3), graph, inputs).0 == outputs, "threads change the bits: {context}");
         kernels
     };
     Level::all().into_iter().map(at_level).collect()

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::{Case, Check, cases, image, odd_size, window_axis};
 
 /// A convolution's case and operands. `flags` says which of the weights and the bias exist or are constant.
-fn convolution(
+pub(super) fn convolution(
     axes: &[(WindowAxis, usize)],
     [batch, groups, from, to]: [usize; 4],
     flags: [bool; 3],

@@ -10,11 +10,13 @@ use crate::call::{TASKS_PER_THREAD, part};
 const SLAB_DEPTH: usize = 640;
 /// The left-hand elements that a task keeps in the second cache while the panels pass, and the most rows.
 const LEFT_ELEMENTS: usize = 40 << 10;
-const MAX_ROWS: usize = 24 * MAX_TILE_ROWS;
+pub(super) const MAX_ROWS: usize = 24 * MAX_TILE_ROWS;
 /// The most columns of a task whose sums are revisited, slab after slab.
 const REVISITED_COLUMNS: usize = 512;
 /// With fewer rows than this for each thread, the threads share out the columns, so each reads less of the weights.
 const MIN_SHARED_ROWS: usize = 8 * MAX_TILE_ROWS;
+/// The columns that repay a task for narrowing its rows.
+const NARROWED_COLUMNS: usize = 256;
 /// The multiply-adds that are worth a task: about two microseconds.
 const TASK_WORK: usize = 96 << 10;
 
@@ -49,11 +51,23 @@ fn slabs(runs: usize, run_len: usize, max_depth: usize) -> Vec<Slab> {
 }
 
 impl Blocking {
-    pub(super) fn new(products: usize, rows: usize, runs: usize, panels: Panels, threads: usize) -> Self {
+    pub(super) fn new(
+        products: usize,
+        rows: usize,
+        runs: usize,
+        panels: Panels,
+        narrow: bool,
+        threads: usize,
+    ) -> Self {
         let (depth, count) = (panels.depth, panels.count());
-        // A single tile reads each panel once, and does that fastest from end to end.
-        let slabs = slabs(runs, depth / runs, if rows <= MAX_TILE_ROWS { depth } else { SLAB_DEPTH });
-        let max_rows = (LEFT_ELEMENTS / depth.div_ceil(slabs.len())).clamp(MAX_TILE_ROWS, MAX_ROWS);
+        let slabs = match narrow {
+            // Narrowing joins a row's runs into one.
+            true => panels.spans().map(|span| (0..1, span.words)).collect(),
+            // A single tile reads each panel once, and does that fastest from end to end.
+            false => slabs(runs, depth / runs, if rows <= MAX_TILE_ROWS { depth } else { SLAB_DEPTH }),
+        };
+        let slab_depth = panels.stored(narrow).depth.div_ceil(slabs.len());
+        let max_rows = (LEFT_ELEMENTS / slab_depth).clamp(MAX_TILE_ROWS, MAX_ROWS);
         let max_panels = if slabs.len() > 1 { REVISITED_COLUMNS / panels.width() } else { count };
         let (mut row_blocks, mut panel_blocks) = (rows.div_ceil(max_rows), count.div_ceil(max_panels));
 
@@ -66,7 +80,12 @@ impl Blocking {
             if by_rows {
                 row_blocks = row_blocks.next_multiple_of(even).min(rows.div_ceil(MAX_TILE_ROWS));
             }
-            panel_blocks = panel_blocks.max(tasks.div_ceil(products * row_blocks));
+            let mut wanted = tasks.div_ceil(products * row_blocks);
+            if narrow {
+                let needed = threads.div_ceil(products * row_blocks);
+                wanted = wanted.min(needed.max(panels.columns / NARROWED_COLUMNS));
+            }
+            panel_blocks = panel_blocks.max(wanted);
             panel_blocks = panel_blocks.next_multiple_of(if by_rows { 1 } else { even }).min(count);
         }
         Self { products, rows, panels: count, row_blocks, panel_blocks, by_rows, slabs }

@@ -1,9 +1,12 @@
 //! Matrix products and convolutions.
 //!
 //! The right-hand side is packed in [`Panels`]; the left-hand side is read where it lies. Each sum runs over the
-//! depth in order, whatever the [`Blocking`].
+//! depth in order, whatever the [`Blocking`]. In [16 bits](narrow), each task narrows the rows that it needs.
 
 mod blocking;
+mod cost;
+pub(crate) mod narrow;
+mod narrow_rows;
 mod panels;
 pub(super) mod strip;
 mod windows;
@@ -11,9 +14,11 @@ mod windows;
 use std::ops::Range;
 
 use blocking::Blocking;
+pub(crate) use cost::Cost;
 use ingot_graph::Result;
 use ingot_program::Operand;
 use ingot_tensor::ALIGNMENT;
+use narrow_rows::{NarrowRows, Source};
 pub(crate) use panels::{Pack, Panel, Panels};
 use strip::{Epilogue, Rows, Start, Strip};
 pub(crate) use windows::{MAX_AXES, Windows};
@@ -46,6 +51,8 @@ pub(crate) enum Left {
 pub(crate) struct Gemm {
     left: Left,
     panels: Panels,
+    /// Whether the panels are stored in 16 bits.
+    narrow: bool,
     rows: usize,
     runs: usize,
     blocking: Blocking,
@@ -58,7 +65,7 @@ impl Gemm {
     /// `rows` counts those of one product.
     pub(crate) fn new(
         left: Left,
-        (rows, panels): (usize, Panels),
+        (rows, panels, narrow): (usize, Panels, bool),
         bias: Option<usize>,
         tail: Chain,
         reads: &[Operand],
@@ -68,14 +75,20 @@ impl Gemm {
             Left::Matrices => 1,
             Left::Windows { windows, .. } => windows.runs(),
         };
-        let products = reads[PACKED].layout.shape.elements() / panels.len();
-        let blocking = Blocking::new(products, rows, runs, panels, threads);
-        Self { left, panels, rows, runs, blocking, bias, tail: Tail::new(tail, reads) }
+        let products = reads[PACKED].layout.shape.elements() / panels.stored(narrow).len();
+        let blocking = Blocking::new(products, rows, runs, panels, narrow, threads);
+        Self { left, panels, narrow, rows, runs, blocking, bias, tail: Tail::new(tail, reads) }
     }
 
     /// The bytes of a task's table of rows. A strip for the padded last panel follows it.
     fn table_room(&self) -> usize {
         (self.runs * self.blocking.max_rows() * size_of::<*const f32>()).next_multiple_of(ALIGNMENT)
+    }
+
+    /// The bytes of the table and that strip. Narrowed rows follow them.
+    fn float_room(&self) -> usize {
+        let strip = (1 + self.blocking.max_rows()) * self.panels.max_width() * size_of::<f32>();
+        self.table_room() + strip.next_multiple_of(ALIGNMENT)
     }
 
     /// Fills the table, and returns where the task's part of the result starts.
@@ -116,22 +129,32 @@ impl Gemm {
         // The columns up to here have been through the tail.
         let mut finished = self.panels.get(panels.start).column;
 
-        let slabs = &self.blocking.slabs;
+        let (slabs, run_len) = (&self.blocking.slabs, self.panels.depth / self.runs);
+        let stored = self.panels.stored(self.narrow);
         let weights = |slab: usize, panel: Panel| {
             let (runs, span) = &slabs[slab];
-            let depth = runs.start * (self.panels.depth / self.runs) + span.start;
+            let depth = runs.start * run_len + span.start;
             packed.wrapping_add(panel.offset + depth * panel.width).cast_const()
         };
         for (slab, (runs, span)) in slabs.iter().enumerate() {
-            let rows =
-                Rows { table: &table[runs.start * count..runs.end * count], count, span: span.clone() };
+            // SAFETY: the table has all of each row, and the rest of the scratch is room for this.
+            let narrowed = self.narrow.then(|| unsafe {
+                let (source, span) = (Source { table, count, run_len }, self.panels.span(slab));
+                NarrowRows::new(call.level(), source, span.values, scratch.add(self.float_room()))
+            });
+            let rows = match &narrowed {
+                Some(narrowed) => narrowed.rows.clone(),
+                None => {
+                    Rows { table: &table[runs.start * count..runs.end * count], count, span: span.clone() }
+                }
+            };
             let last = slab + 1 == slabs.len();
             for index in panels.clone() {
-                let panel = self.panels.get(index);
+                let panel = stored.get(index);
                 let upcoming = match index + 1 {
-                    next if next < panels.end => weights(slab, self.panels.get(next)),
-                    _ if !last => weights(slab + 1, self.panels.get(panels.start)),
-                    next => weights(0, self.panels.get(next % self.panels.count())),
+                    next if next < panels.end => weights(slab, stored.get(next)),
+                    _ if !last => weights(slab + 1, stored.get(panels.start)),
+                    next => weights(0, stored.get(next % self.panels.count())),
                 };
                 let bias = bias.map(|bias| bias.wrapping_add(panel.column));
                 let mut strip = Strip {
@@ -169,7 +192,10 @@ impl Gemm {
                         let residual = residual.map(|residual| residual.at(0, panel.column));
                         strip.epilogue = Epilogue { residual, clamp: self.tail.clamp };
                     }
-                    strip.multiply(call.level());
+                    match &narrowed {
+                        Some(narrowed) => narrowed.multiply(call.level(), &strip),
+                        None => strip.multiply(call.level()),
+                    }
                     if last && panel.columns < panel.width {
                         copy_block(strip.result, result.at(0, panel.column), count, panel.columns);
                         chain::finish(call, &self.tail.leading, patch(panel.column..end));
@@ -186,11 +212,17 @@ impl Gemm {
 
 impl Kernel for Gemm {
     fn name(&self) -> &'static str {
-        if matches!(self.left, Left::Matrices) { "matmul" } else { "conv" }
+        match (&self.left, self.narrow) {
+            (Left::Matrices, false) => "matmul",
+            (Left::Matrices, true) => "matmul16",
+            (Left::Windows { .. }, false) => "conv",
+            (Left::Windows { .. }, true) => "conv16",
+        }
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.table_room() + (1 + self.blocking.max_rows()) * self.panels.max_width() * size_of::<f32>()
+        let narrowed = NarrowRows::scratch_bytes(self.blocking.max_rows(), self.panels);
+        self.float_room() + if self.narrow { narrowed } else { 0 }
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {

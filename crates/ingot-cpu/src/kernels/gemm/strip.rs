@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use crate::call::Block;
 use crate::isa::{Isa, Level, dispatch, prefetch};
 use crate::kernels::math;
+use crate::pairs::Pairs;
 
 /// The most rows in a tile. Each needs a general register for its address.
 pub(crate) const MAX_TILE_ROWS: usize = 6;
@@ -58,18 +59,34 @@ impl Strip<'_> {
     /// The width must be a panel's at this level, and every address valid for its part of the product.
     pub(crate) unsafe fn multiply(&self, level: Level) {
         // SAFETY: by the contract.
-        dispatch!(level, isa => unsafe { self.multiply_on(isa) });
+        dispatch!(level, isa => unsafe { self.multiply_on::<_, false>(isa) });
+    }
+
+    /// The same for operands [in 16 bits](super::narrow): the rows have one run, and their span is one of words.
+    ///
+    /// # Safety
+    /// As for [`Self::multiply`], and the scales must follow the words of the rows and of the panel.
+    pub(crate) unsafe fn multiply_narrow(&self, level: Level) {
+        // SAFETY: by the contract.
+        dispatch!(level, isa => unsafe { self.multiply_on::<_, true>(isa) });
+    }
+
+    /// The strip of other `rows`, which stand for this one's from the `first` on.
+    pub(super) fn part<'a>(&self, first: usize, rows: &'a Rows<'a>) -> Strip<'a> {
+        let Self { panel, width, start, mut epilogue, result, upcoming, .. } = *self;
+        epilogue.residual = epilogue.residual.map(|residual| residual.at(first, 0));
+        Strip { rows, panel, width, start, epilogue, result: result.at(first, 0), upcoming }
     }
 
     #[inline(always)]
-    unsafe fn multiply_on<I: Isa>(&self, isa: I) {
+    unsafe fn multiply_on<I: Isa, const NARROW: bool>(&self, isa: I) {
         // SAFETY: by the caller's contract.
         unsafe {
             match self.width / I::LANES {
-                1 => self.split::<I, 1>(isa),
-                2 => self.split::<I, 2>(isa),
-                3 => self.split::<I, 3>(isa),
-                _ if const { I::REGISTERS >= 32 } => self.split::<I, 4>(isa),
+                1 => self.split::<I, 1, NARROW>(isa),
+                2 => self.split::<I, 2, NARROW>(isa),
+                3 => self.split::<I, 3, NARROW>(isa),
+                _ if const { I::REGISTERS >= 32 } => self.split::<I, 4, NARROW>(isa),
                 _ => unreachable!("no panel is that wide"),
             }
         }
@@ -77,9 +94,9 @@ impl Strip<'_> {
 
     /// Cuts the rows into tiles of nearly equal height: one a row short runs as fast, but a last sliver does not.
     #[inline(always)]
-    unsafe fn split<I: Isa, const VECTORS: usize>(&self, isa: I) {
+    unsafe fn split<I: Isa, const VECTORS: usize, const NARROW: bool>(&self, isa: I) {
         let count = self.rows.count;
-        let tiles = count.div_ceil(const { tile_rows(I::REGISTERS, VECTORS) });
+        let tiles = count.div_ceil(const { tile_rows(registers::<I>(NARROW), VECTORS) });
         let (height, taller) = (count / tiles, count % tiles);
         let seam = taller * (height + 1);
         // Together the tiles fetch the whole upcoming panel.
@@ -89,9 +106,9 @@ impl Strip<'_> {
                 ($($rows:literal)*) => {
                     match height {
                         _ if rows.is_empty() => {}
-                        $($rows if const { $rows <= tile_rows(I::REGISTERS, VECTORS) } => {
+                        $($rows if const { $rows <= tile_rows(registers::<I>(NARROW), VECTORS) } => {
                             // SAFETY: by the caller's contract.
-                            unsafe { self.tiles::<I, $rows, VECTORS>(isa, rows, &mut ahead) }
+                            unsafe { self.tiles::<I, $rows, VECTORS, NARROW>(isa, rows, &mut ahead) }
                         })*
                         _ => unreachable!("no tile is that tall"),
                     }
@@ -102,7 +119,7 @@ impl Strip<'_> {
     }
 
     #[inline(never)]
-    unsafe fn tiles<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tiles<I: Isa, const ROWS: usize, const VECTORS: usize, const NARROW: bool>(
         &self,
         isa: I,
         rows: Range<usize>,
@@ -114,7 +131,7 @@ impl Strip<'_> {
                 let mut row = rows.start;
                 while row < rows.end {
                     // SAFETY: by the caller's contract.
-                    unsafe { self.tile::<I, ROWS, VECTORS>(isa, row, ahead) };
+                    unsafe { self.tile::<I, ROWS, VECTORS, NARROW>(isa, row, ahead) };
                     row += ROWS;
                 }
             },
@@ -123,7 +140,7 @@ impl Strip<'_> {
 
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
-    unsafe fn tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tile<I: Isa, const ROWS: usize, const VECTORS: usize, const NARROW: bool>(
         &self,
         isa: I,
         first: usize,
@@ -146,10 +163,11 @@ impl Strip<'_> {
         }
         let Rows { table, count, span } = self.rows;
         // With no register to spare, the compiler would spill sums to overlap two steps.
-        let unroll = const { if (ROWS + 1) * VECTORS + 1 < I::REGISTERS { 2 } else { 1 } };
+        let unroll = const { if (ROWS + 1) * VECTORS + 1 < I::REGISTERS && !NARROW { 2 } else { 1 } };
         // SAFETY: by the caller's contract.
         unsafe {
             match self.start {
+                _ if NARROW => {}
                 Start::Zero => {}
                 Start::Bias(bias) => {
                     for_each_sum!(|sum, place| in Block::rows(bias.cast_mut(), 0) => *sum = isa.load(place, I::LANES));
@@ -168,13 +186,23 @@ impl Strip<'_> {
                     prefetch(next);
                     next = next.wrapping_byte_add(step * unroll);
                     for ahead in 0..unroll {
-                        accumulate(isa, &mut sums, starts, index + ahead, &mut panel);
+                        accumulate::<I, ROWS, VECTORS, NARROW>(
+                            isa,
+                            &mut sums,
+                            starts,
+                            index + ahead,
+                            &mut panel,
+                        );
                     }
                     index += unroll;
                 }
-                while index < span.end {
-                    accumulate(isa, &mut sums, starts, index, &mut panel);
+                while unroll > 1 && index < span.end {
+                    accumulate::<I, ROWS, VECTORS, NARROW>(isa, &mut sums, starts, index, &mut panel);
                     index += 1;
+                }
+                if NARROW {
+                    self.scale(isa, &mut sums, first, starts, panel);
+                    break;
                 }
                 run += count;
             }
@@ -189,6 +217,36 @@ impl Strip<'_> {
             for_each_sum!(|sum, place| in self.result => isa.store(place, I::LANES, *sum));
         }
     }
+
+    /// Turns integer sums into floats by the scales of their rows and columns, and adds what they start from.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
+    unsafe fn scale<I: Isa, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        isa: I,
+        sums: &mut [[I::Vector; VECTORS]; ROWS],
+        first: usize,
+        rows: [*const f32; ROWS],
+        column_scales: *const f32,
+    ) {
+        static ZEROS: [f32; 64] = [0.0; 64];
+        let start = match self.start {
+            Start::Zero => Block::rows(ZEROS.as_ptr().cast_mut(), 0),
+            Start::Bias(bias) => Block::rows(bias.cast_mut(), 0),
+            Start::Resume => self.result.at(first, 0),
+        };
+        // SAFETY: by the contract of `Strip::multiply_narrow`; no panel is wider than the zeros.
+        unsafe {
+            for row in 0..ROWS {
+                let row_scale = isa.splat(*rows[row].add(self.rows.span.end));
+                for vector in 0..VECTORS {
+                    let (sum, column) = (&mut sums[row][vector], vector * I::LANES);
+                    let scaled = sum.sums_to_floats() * isa.load(column_scales.add(column), I::LANES);
+                    *sum = scaled.mul_add(row_scale, isa.load(start.row(row).add(column), I::LANES));
+                }
+            }
+        }
+    }
 }
 
 /// A cursor for prefetches, and the bytes that it moves for each row of the panel.
@@ -196,6 +254,11 @@ impl Strip<'_> {
 struct Ahead {
     next: *const f32,
     step: usize,
+}
+
+/// The registers that a tile can fill. A dot product of pairs passes through one on its way to a sum.
+const fn registers<I: Isa>(narrow: bool) -> usize {
+    I::REGISTERS - narrow as usize
 }
 
 /// The rows whose sums fit in the registers, beside one row of the panel and one left-hand element.
@@ -207,7 +270,7 @@ const fn tile_rows(registers: usize, vectors: usize) -> usize {
 /// Adds the outer product of the rows' elements at `index` and the panel's next row.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
-unsafe fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
+unsafe fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize, const NARROW: bool>(
     isa: I,
     sums: &mut [[I::Vector; VECTORS]; ROWS],
     starts: [*const f32; ROWS],
@@ -224,7 +287,12 @@ unsafe fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
         for row in 0..ROWS {
             let left = isa.splat(*starts[row].add(index));
             for vector in 0..VECTORS {
-                sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                let sum = &mut sums[row][vector];
+                *sum = if NARROW {
+                    sum.add_dots(left, right[vector])
+                } else {
+                    left.mul_add(right[vector], *sum)
+                };
             }
         }
     }

@@ -3,27 +3,32 @@
 //! A task transforms a block of tiles, multiplies each of their points by that point's weights, and transforms the
 //! sums back, all within one core's caches.
 
+mod method;
 mod tile;
 mod transform;
 
 use std::ops::Range;
 
 use ingot_graph::{Result, WindowAxis};
-use tile::{Pixels, Target};
+pub(crate) use method::{Method, TileSize};
+use tile::{Pixels, Target, Weights};
 use transform::{Filter, Four, MAX_SIDE, Two};
 
 use super::chain::{self, Patch, Tail};
-use super::gemm::Panels;
+use super::gemm::narrow::narrow_rows;
 use super::gemm::strip::{Epilogue, MAX_TILE_ROWS, Rows, Start, Strip};
+use super::gemm::{Panel, Panels};
 use crate::call::{Array, Block, Call, Kernel, part};
-use crate::isa::{Isa, Level, dispatch};
+use crate::isa::{Isa, dispatch};
 
 /// The operands: `[batch, height, width, channels]` with adjacent channels, the packed weights of each point, the
-/// bias, and a pixel of zeros. Those of the tail follow.
+/// bias, and a pixel of zeros. In 16 bits, the packed weights of the nine taps are next, in float32. Those of the
+/// tail follow.
 const IMAGE: usize = 0;
 const WEIGHTS: usize = 1;
 const BIAS: usize = 2;
 const ZEROS: usize = 3;
+const TAPS: usize = 4;
 
 /// The most tiles in a task, and the transformed inputs that it should stay under to fit the second cache.
 const MAX_TILES: usize = 6 * MAX_TILE_ROWS;
@@ -35,54 +40,10 @@ const BAND: usize = 32;
 /// Added to the distance between points, which would otherwise share one set of the cache.
 const SKEW: usize = 16;
 
-/// The side of a tile of results.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum TileSize {
-    Two = 2,
-    Four = 4,
-}
-
-impl TileSize {
-    /// The size that suits a result of this batch, height and width, if either clearly beats direct convolution.
-    pub(crate) fn choose([batch, height, width]: [usize; 3], inputs: usize, outputs: usize) -> Option<Self> {
-        // Fetching a weight from memory and transforming an element each take about this many multiply-adds' time.
-        const FETCH: f64 = 11.0;
-        const TRANSFORM: f64 = 12.0;
-        let (inputs, outputs) = (inputs as f64, outputs as f64);
-        let direct = 9.0 * inputs * outputs * FETCH.max((batch * height * width) as f64);
-        let cost = |size: Self| {
-            let tiles = (batch * height.div_ceil(size as usize) * width.div_ceil(size as usize)) as f64;
-            size.points() as f64
-                * (inputs * outputs * tiles.max(FETCH) + TRANSFORM * tiles * (inputs + outputs))
-        };
-        // Larger weights must earn their memory.
-        let best = if cost(Self::Four) < 0.8 * cost(Self::Two) { Self::Four } else { Self::Two };
-        (cost(best) < 0.8 * direct).then_some(best)
-    }
-
-    /// The points of a transformed tile.
-    pub(crate) fn points(self) -> usize {
-        (self as usize + 2).pow(2)
-    }
-
-    /// Transforms the weights of nine taps, one after another, into a row of that length for each point.
-    ///
-    /// # Safety
-    /// `points` must have those rows, and no other thread may touch them.
-    pub(crate) unsafe fn transform_weights(self, level: Level, taps: &[f32], points: Block) {
-        // SAFETY: by the contract.
-        dispatch!(level, isa => unsafe {
-            match self {
-                Self::Two => tile::transform_weights::<_, Two>(isa, taps, points),
-                Self::Four => tile::transform_weights::<_, Four>(isa, taps, points),
-            }
-        });
-    }
-}
-
 /// Convolves an image into a matrix of pixels and channels.
 pub(crate) struct Winograd {
     size: TileSize,
+    narrow: bool,
     window: [WindowAxis; 2],
     /// The result's height and width, in pixels and in tiles.
     pixels: [usize; 2],
@@ -96,7 +57,7 @@ pub(crate) struct Winograd {
 
 impl Winograd {
     pub(crate) fn new(
-        size: TileSize,
+        Method { size, narrow }: Method,
         window: [WindowAxis; 2],
         [batch, height, width]: [usize; 3],
         panels: Panels,
@@ -105,7 +66,8 @@ impl Winograd {
     ) -> Self {
         let grid = [height, width].map(|len| len.div_ceil(size as usize));
         let tiles = batch * grid[0] * grid[1];
-        let most = (INPUT_ELEMENTS / (size.points() * panels.depth)).clamp(MIN_TILES * 3 / 2, MAX_TILES);
+        let most = (INPUT_ELEMENTS / (size.points() * panels.stored(narrow).depth))
+            .clamp(MIN_TILES * 3 / 2, MAX_TILES);
         let (mut tile_blocks, mut panel_blocks) = (tiles.div_ceil(most), 1);
         if tiles >= threads * MIN_TILES {
             tile_blocks = tile_blocks.next_multiple_of(threads);
@@ -113,7 +75,18 @@ impl Winograd {
             // Each block of panels transforms the inputs anew.
             panel_blocks = threads.div_ceil(tile_blocks).min(panels.count());
         }
-        Self { size, window, pixels: [height, width], grid, tiles, panels, tile_blocks, panel_blocks, tail }
+        Self {
+            size,
+            narrow,
+            window,
+            pixels: [height, width],
+            grid,
+            tiles,
+            panels,
+            tile_blocks,
+            panel_blocks,
+            tail,
+        }
     }
 
     /// The elements in one tile's row of sums.
@@ -121,10 +94,21 @@ impl Winograd {
         BAND.max(self.panels.width()) - self.panels.width() + self.panels.max_width()
     }
 
+    /// The elements in one tile's row of transformed inputs.
+    fn input_width(&self) -> usize {
+        let stored = self.panels.stored(self.narrow);
+        if self.narrow { stored.depth.next_multiple_of(stored.registers.lanes) } else { stored.depth }
+    }
+
+    /// The distance between the points of a tile that is yet to be narrowed.
+    fn staged_stride(&self) -> usize {
+        if self.narrow { self.panels.depth.next_multiple_of(2 * SKEW) + SKEW } else { 0 }
+    }
+
     /// The distances between the points of the transformed inputs, and of the sums.
     fn point_strides(&self) -> [usize; 2] {
         let tiles = self.tiles.div_ceil(self.tile_blocks);
-        [self.panels.depth, self.band_width()].map(|row| (tiles * row).next_multiple_of(2 * SKEW) + SKEW)
+        [self.input_width(), self.band_width()].map(|row| (tiles * row).next_multiple_of(2 * SKEW) + SKEW)
     }
 
     /// A tile's image, and the line and column of its first result.
@@ -160,21 +144,27 @@ impl Winograd {
         let [input_stride, sum_stride] = self.point_strides();
         let inputs = Block::rows(scratch, input_stride);
         let sums = Block::rows(inputs.row(points), sum_stride);
+        let staged = Block::rows(sums.row(points), self.staged_stride());
+        let (stored, input_width) = (self.panels.stored(self.narrow), self.input_width());
         let (image, zeros) = (call.read(IMAGE), call.read::<f32>(ZEROS).start());
-        let weights = Block::rows(call.read(WEIGHTS).start(), self.panels.len());
+        let weights = Block::rows(call.read(WEIGHTS).start(), stored.len());
         let band_panels = (BAND / self.panels.width()).max(1);
         // SAFETY: tiles and panels lie in the operands, and the scratch has room for the points of both kinds.
         unsafe {
             dispatch!(call.level(), isa => for (index, tile) in tiles.clone().enumerate() {
                 let pixels = self.pixels::<F>(image, zeros, self.locate(tile));
-                tile::transform_input::<_, F>(isa, &pixels, depth, inputs.at(0, index * depth));
+                let place = inputs.at(0, index * input_width);
+                tile::transform_input::<_, F>(isa, &pixels, depth, if self.narrow { staged } else { place });
+                if self.narrow {
+                    self.narrow_points(call, staged, place);
+                }
             });
             for first in panels.clone().step_by(band_panels) {
                 let band = first..panels.end.min(first + band_panels);
                 let column = self.panels.get(first).column;
                 for point in 0..points {
                     let table: [_; MAX_TILES] =
-                        std::array::from_fn(|tile| inputs.at(point, tile * depth).start.cast_const());
+                        std::array::from_fn(|tile| inputs.at(point, tile * input_width).start.cast_const());
                     let rows = Rows { table: &table[..count], count, span: 0..depth };
                     for index in band.clone() {
                         let (next_point, next) = match index + 1 {
@@ -182,7 +172,7 @@ impl Winograd {
                             _ if point + 1 < points => (point + 1, first),
                             next => (0, if next < panels.end { next } else { panels.start }),
                         };
-                        let panel = self.panels.get(index);
+                        let panel = stored.get(index);
                         let strip = Strip {
                             rows: &rows,
                             panel: weights.at(point, panel.offset).start,
@@ -193,9 +183,13 @@ impl Winograd {
                                 sums.at(point, panel.column - column).start,
                                 self.band_width(),
                             ),
-                            upcoming: weights.at(next_point, self.panels.get(next).offset).start,
+                            upcoming: weights.at(next_point, stored.get(next).offset).start,
                         };
-                        strip.multiply(call.level());
+                        if self.narrow {
+                            self.multiply_spans(call, &strip);
+                        } else {
+                            strip.multiply(call.level());
+                        }
                     }
                 }
                 dispatch!(call.level(), isa => for (index, tile) in tiles.clone().enumerate() {
@@ -203,6 +197,44 @@ impl Winograd {
                 });
             }
             self.finish(call, tiles, self.panels.columns_of(panels));
+        }
+    }
+
+    /// Narrows each point of one tile. One that cannot be scaled makes NaN, and so has the tile redone plainly.
+    #[inline(never)]
+    unsafe fn narrow_points(&self, call: &Call<'_>, from: Block, to: Block) {
+        for span in self.panels.spans() {
+            let (size, from) = ([self.size.points(), span.values.len()], from.at(0, span.values.start));
+            // SAFETY: the caller's blocks have a row for each point, with room for every span.
+            dispatch!(call.level(), isa => unsafe {
+                narrow_rows(isa, size, |point| from.row(point), to.at(0, span.words.start))
+            });
+        }
+    }
+
+    /// Computes a strip of narrowed points, span after span.
+    unsafe fn multiply_spans(&self, call: &Call<'_>, strip: &Strip<'_>) {
+        for span in self.panels.spans() {
+            let offset = span.words.start * strip.width;
+            let start = if offset == 0 { strip.start } else { Start::Resume };
+            let [panel, upcoming] = [strip.panel, strip.upcoming].map(|panel| panel.wrapping_add(offset));
+            let rows = Rows { span: span.words, ..strip.rows.clone() };
+            // SAFETY: the caller's rows and panel have every span.
+            unsafe { Strip { rows: &rows, panel, start, upcoming, ..*strip }.multiply_narrow(call.level()) };
+        }
+    }
+
+    /// Where [`tile::convolve_plainly`] finds the weights of the vector at `offset` in a panel.
+    fn plain_weights(&self, call: &Call<'_>, panel: Panel, offset: usize) -> Weights {
+        let block = |operand, start: usize, row_stride: usize| Block {
+            start: call.read::<f32>(operand).start().wrapping_add(start + offset),
+            row_stride: row_stride as isize,
+            column_stride: panel.width as isize,
+        };
+        if self.narrow {
+            Weights::Taps(block(TAPS, 9 * panel.offset, self.panels.depth * panel.width))
+        } else {
+            Weights::Points(block(WEIGHTS, panel.offset, self.panels.len()))
         }
     }
 
@@ -236,15 +268,10 @@ impl Winograd {
                     if finite && lanes == I::LANES {
                         target.store::<I, F>(isa, &results, channel, I::LANES);
                     } else {
-                        let weights = Block {
-                            start: call.read::<f32>(WEIGHTS).start().add(panel.offset + offset),
-                            row_stride: self.panels.len() as isize,
-                            column_stride: panel.width as isize,
-                        };
                         let redo = (!finite).then(|| {
                             (
                                 self.pixels::<F>(call.read(IMAGE), call.read(ZEROS).start(), [batch, y, x]),
-                                weights,
+                                self.plain_weights(call, panel, offset),
                             )
                         });
                         self.conclude_rarely::<I, F>(isa, &target, results, redo, channel, lanes);
@@ -261,7 +288,7 @@ impl Winograd {
         isa: I,
         target: &Target,
         mut results: tile::Results<I>,
-        redo: Option<(Pixels, Block)>,
+        redo: Option<(Pixels, Weights)>,
         channel: usize,
         lanes: usize,
     ) {
@@ -296,11 +323,12 @@ impl Winograd {
 
 impl Kernel for Winograd {
     fn name(&self) -> &'static str {
-        "winograd"
+        if self.narrow { "winograd16" } else { "winograd" }
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.size.points() * self.point_strides().iter().sum::<usize>() * size_of::<f32>()
+        let [inputs, sums] = self.point_strides();
+        self.size.points() * (inputs + sums + self.staged_stride()) * size_of::<f32>()
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {

@@ -112,39 +112,34 @@ pub(super) unsafe fn transform_output<I: Isa, F: Filter>(isa: I, points: Block) 
     (results, total.is_finite().all_true())
 }
 
+/// Weights in rows, in which each input channel's vector is a column.
+#[derive(Clone, Copy)]
+pub(super) enum Weights {
+    /// A row for each of the nine taps.
+    Taps(Block),
+    /// A row for each transformed point.
+    Points(Block),
+}
+
 /// Convolves a tile tap by tap, so that a NaN or an infinity reaches only the windows that hold it.
-///
-/// `weights` has a row for each transformed point, in which each input channel's vector is a column.
 #[inline(always)]
 pub(super) unsafe fn convolve_plainly<I: Isa, F: Filter>(
     isa: I,
     pixels: &Pixels,
     channels: usize,
-    weights: Block,
+    weights: Weights,
 ) -> Results<I> {
-    let zero = isa.splat(0.0);
-    let mut results = [[zero; MAX_OUTPUTS]; MAX_OUTPUTS];
-    let telling = [0, 1, 2, F::SIDE - 1];
+    let mut results = [[isa.splat(0.0); MAX_OUTPUTS]; MAX_OUTPUTS];
     for channel in 0..channels {
-        let mut lines = [[zero; 3]; 4];
         // SAFETY: the caller's pixels and weights have this many channels.
         unsafe {
-            for y in 0..4 {
-                let mut line = [zero; 4];
-                for x in 0..4 {
-                    line[x] =
-                        isa.load(weights.at(telling[y] * F::SIDE + telling[x], channel).start, I::LANES);
-                }
-                lines[y] = taps::<I, F>(line);
-            }
+            let columns = tap_columns::<I, F>(isa, weights, channel);
             for across in 0..3 {
-                let column =
-                    taps::<I, F>([lines[0][across], lines[1][across], lines[2][across], lines[3][across]]);
                 for down in 0..3 {
                     for y in 0..F::OUTPUTS {
                         for x in 0..F::OUTPUTS {
                             let value = isa.splat(*pixels[y + down][x + across].add(channel));
-                            results[y][x] = value.mul_add(column[down], results[y][x]);
+                            results[y][x] = value.mul_add(columns[across][down], results[y][x]);
                         }
                     }
                 }
@@ -152,6 +147,37 @@ pub(super) unsafe fn convolve_plainly<I: Isa, F: Filter>(
         }
     }
     results
+}
+
+/// One input channel's nine taps, column by column.
+#[inline(always)]
+unsafe fn tap_columns<I: Isa, F: Filter>(isa: I, weights: Weights, channel: usize) -> [[I::Vector; 3]; 3] {
+    let zero = isa.splat(0.0);
+    let mut columns = [[zero; 3]; 3];
+    match weights {
+        Weights::Taps(taps) => {
+            for tap in 0..9 {
+                // SAFETY: the caller's weights have this channel.
+                columns[tap % 3][tap / 3] = unsafe { isa.load(taps.at(tap, channel).start, I::LANES) };
+            }
+        }
+        Weights::Points(points) => {
+            let (telling, mut lines) = ([0, 1, 2, F::SIDE - 1], [[zero; 3]; 4]);
+            for y in 0..4 {
+                let mut line = [zero; 4];
+                for x in 0..4 {
+                    let point = points.at(telling[y] * F::SIDE + telling[x], channel);
+                    // SAFETY: as above.
+                    line[x] = unsafe { isa.load(point.start, I::LANES) };
+                }
+                lines[y] = taps::<I, F>(line);
+            }
+            for x in 0..3 {
+                columns[x] = taps::<I, F>([lines[0][x], lines[1][x], lines[2][x], lines[3][x]]);
+            }
+        }
+    }
+    columns
 }
 
 /// Three taps, recovered from the first three and the last of their transformed weights.
