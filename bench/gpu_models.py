@@ -25,15 +25,17 @@ def settle_batch_norms(model: Any) -> Any:
     """
     import torch
 
-    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    def norms(module: Any) -> list[Any]:
+        return [part for part in module.modules() if isinstance(part, torch.nn.BatchNorm2d)]
+
     with torch.no_grad():
-        for norm in norms:
+        for norm in norms(model):
             norm.momentum = 1.0
             norm.weight.uniform_(0.5, 1.0)
             norm.bias.uniform_(0.5, 1.5)
         for block in model.modules():
             if hasattr(block, "bn3") or getattr(block, "use_res_connect", False):
-                last = block.bn3 if hasattr(block, "bn3") else block.conv[-1]
+                last = block.bn3 if hasattr(block, "bn3") else norms(block)[-1]
                 last.weight.mul_(0.2)
                 last.bias.zero_()
         model.train()(torch.randn(4, 3, 224, 224))
