@@ -159,7 +159,7 @@ def test_sweeps_that_make_no_sense(sweep, message):
         (["--report", "absent/page.html"], "cannot write absent/page.html"),
         (["--trace", "."], "cannot write ."),
         (["--trace", "same", "--report", "./same"], "named twice"),
-        (["--report", "model.onnx"], "named twice"),
+        (["--report", "model.onnx"], "would overwrite the input"),
         (["model.onnx", "--save-inputs", "inputs.npz"], "one model"),
     ],
     ids=str,

@@ -104,6 +104,6 @@ def test_options_that_could_pass_by_mistake():
     for limit in ("5", "0.05", "nan%", "inf%", "-1%"):
         assert "write it like 5%" in refusal("bench", DIGITS, *GATED, f"--max-regression={limit}")
     assert "give --baseline" in refusal("bench", DIGITS, "--max-regression", "5%")
-    assert "overwritten" in refusal("bench", DIGITS, *GATED, "--trace", "./baseline.json")
+    assert "would overwrite" in refusal("bench", DIGITS, *GATED, "--trace", "./baseline.json")
     with pytest.raises(ingot.Error, match="write it like 5%"):
         ingot.bench(DIGITS, baseline="baseline.json", max_regression=5)

@@ -173,8 +173,8 @@ def test_the_check_already_passes(options, scratch):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["-o", "bad.onnx"], "is read or written already"),
-        (["-o", "./good.onnx"], "is read or written already"),
+        (["-o", "bad.onnx"], "would overwrite the input"),
+        (["-o", "./good.onnx"], "would overwrite the input"),
         (["-o", "gone/small.onnx"], "cannot write"),
         (["-o", "small.onnx", "--atol", "nothing:1"], 'no output "nothing"'),
         (["-o", "small.onnx", "--check", "true {model}"], "give only one"),

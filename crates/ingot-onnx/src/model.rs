@@ -1,5 +1,5 @@
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use ingot_graph::{Result, SourceId, SourceModel, SourceNode, Stage, ValueInfo};
@@ -56,6 +56,11 @@ impl Model {
     /// The file that it was read from, unless it came as bytes or was cut from another model.
     pub fn path(&self) -> Option<&Path> {
         self.storage.path().filter(|_| self.is_original)
+    }
+
+    /// The real paths of the files that it reads: its own first, and then those of its external weights.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.storage.files()
     }
 
     /// How the nodes of its main graph are connected.

@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, Seek};
 use std::path::Path;
 
 use ingot::{Error, Result};
+use tempfile::TempDir;
 
 pub(crate) fn cannot_read(path: &Path, cause: impl Display) -> Error {
     Error::File(format!("cannot read {}: {cause}", path.display()))
@@ -62,4 +63,9 @@ fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<
 /// The folder that holds `path`.
 pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A folder that is removed, with what it holds, when it is dropped.
+pub(crate) fn temporary_folder() -> Result<TempDir> {
+    TempDir::new().map_err(|error| cannot_write(&std::env::temp_dir(), error))
 }

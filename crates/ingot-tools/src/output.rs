@@ -1,13 +1,13 @@
-//! A file that is claimed before the work, and written after it.
+//! Files that are claimed before the work, and written after it.
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ingot::Result;
-use tempfile::TempDir;
+use ingot::{Error, Result};
+use rustc_hash::FxHashSet;
 
-use crate::file::{cannot_write, draft, publish};
+use crate::file::{cannot_write, draft, parent, publish};
 
 pub(crate) struct Output<'a> {
     path: &'a Path,
@@ -27,7 +27,26 @@ impl<'a> Output<'a> {
     }
 }
 
-/// A folder that is removed, with what it holds, when it is dropped.
-pub(crate) fn temporary_folder() -> Result<TempDir> {
-    TempDir::new().map_err(|error| cannot_write(&std::env::temp_dir(), error))
+/// Fails if a job would write a file that it also reads, or write one twice, however the paths are spelt.
+pub(crate) fn check_destinations(
+    read: impl IntoIterator<Item = PathBuf>,
+    written: impl IntoIterator<Item = PathBuf>,
+) -> Result<()> {
+    let (mut places, mut replaces) = (FxHashSet::default(), false);
+    for path in written {
+        let existing = path.canonicalize().ok();
+        replaces |= existing.is_some();
+        let place = existing.or_else(|| Some(parent(&path).canonicalize().ok()?.join(path.file_name()?)));
+        if !places.insert(place.unwrap_or_else(|| path.clone())) {
+            return Err(Error::Argument(format!(
+                "{} is named twice, and would be overwritten; write to another file",
+                path.display()
+            )));
+        }
+    }
+    let is_replaced =
+        |file: &PathBuf| replaces && file.canonicalize().is_ok_and(|file| places.contains(&file));
+    read.into_iter().find(is_replaced).map_or(Ok(()), |file| {
+        Err(Error::Argument(format!("saving would overwrite the input {}; save elsewhere", file.display())))
+    })
 }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ingot_graph::{Result, SourceId, SourceModel, SourceNode, ValueInfo};
@@ -42,6 +42,11 @@ impl Model {
     /// The contents of an ONNX file that holds the model with all of its weights. Those must be under 2 GiB.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         self.source.to_bytes()
+    }
+
+    /// The real paths of the files that it reads: its own first, and then those of its external weights.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.source.files()
     }
 
     /// How the nodes of its main graph are connected.

@@ -61,6 +61,12 @@ impl Storage {
         self.disk.as_ref().map(|disk| &*disk.path)
     }
 
+    /// The real paths of the model's own file and of the data files that it has used.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let files = self.disk.iter().flat_map(|disk| [&disk.file].into_iter().chain(disk.external.values()));
+        files.map(|file| file.path.clone()).collect()
+    }
+
     /// Ends the loading, and gives back the pages that it touched.
     pub fn release_pages(&mut self) {
         if let Some(mapping) = self.disk.as_mut().and_then(|disk| disk.mapping.take()) {

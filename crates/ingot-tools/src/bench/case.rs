@@ -62,7 +62,12 @@ pub(super) fn start(
     let mut cases: Vec<Case> = Vec::new();
     for shape in &shapes {
         let data = DataOptions { shapes: [&data.shapes[..], shape].concat(), ..data.clone() };
-        let samples = first_samples(model, &data, session.max_memory)?;
+        let loader = Loader::new(model.inputs(), &data, session.max_memory)?;
+        loader.check_destinations(
+            model.files().into_iter().chain(options.baseline.clone()),
+            options.trace.iter().chain(&options.report).cloned(),
+        )?;
+        let samples = first_samples(&loader)?;
         for (place, &(backend, session)) in backends.iter().enumerate() {
             let tell = |done| progress(part(cases.len(), shapes.len() * backends.len(), done));
             let subject = Subject {
@@ -124,8 +129,7 @@ fn timer(engine: &Engine, stopwatch: &Stopwatch) -> impl Fn(&[TensorView<'_>]) -
 }
 
 /// The samples that take turns. The others are read only if they are to be saved.
-fn first_samples(model: &Model, data: &DataOptions, max_memory: Option<usize>) -> Result<Rc<[Sample]>> {
-    let loader = Loader::new(model.inputs(), data, max_memory)?;
+fn first_samples(loader: &Loader) -> Result<Rc<[Sample]>> {
     let (mut all, mut samples, mut bytes) = (loader.samples().fuse(), Vec::new(), 0);
     while samples.len() < MOST_SAMPLES
         && bytes < MOST_SAMPLE_BYTES
@@ -134,10 +138,7 @@ fn first_samples(model: &Model, data: &DataOptions, max_memory: Option<usize>) -
         bytes += sample.tensors.iter().map(|tensor| tensor.bytes().len()).sum::<usize>();
         samples.push(sample);
     }
-    if samples.is_empty() {
-        return Err(Error::Argument("the data has no samples".into()));
-    }
-    if data.save.is_some() {
+    if loader.options().save.is_some() {
         all.try_for_each(|sample| sample.map(drop))?;
     }
     Ok(samples.into())

@@ -10,7 +10,7 @@ mod timing;
 mod trace;
 
 use std::num::NonZeroUsize;
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ingot::{Error, Model, Options, Result};
@@ -154,25 +154,9 @@ impl BenchOptions {
         } else if data.save.is_some() && (models.len() > 1 || !self.shape_ranges.is_empty()) {
             "--save-inputs takes the inputs of one model at one shape".into()
         } else {
-            return self.check_files(models);
+            return Ok(());
         };
         Err(Error::Argument(fault))
-    }
-
-    /// A trace is JSON as a baseline is, so one is easily written over the other.
-    fn check_files(&self, models: &[PathBuf]) -> Result<()> {
-        let real = |path: &PathBuf| path.canonicalize().or_else(|_| path::absolute(path)).ok();
-        let mut used: Vec<_> = models.iter().chain(&self.baseline).map(real).collect();
-        for path in self.trace.iter().chain(&self.report) {
-            if used.contains(&real(path)) {
-                return Err(Error::Argument(format!(
-                    "{} is named twice, and would be overwritten; write to another file",
-                    path.display()
-                )));
-            }
-            used.push(real(path));
-        }
-        Ok(())
     }
 }
 

@@ -102,6 +102,7 @@ pub fn compare(
     let session =
         if options.layers { Session::watchable(model, engine) } else { Session::new(model, engine) }?;
     let mut source = Source::new(&subject, options)?;
+    data.check_destinations([model.files(), source.files()].concat(), options.report.clone())?;
 
     // The sample that the report describes, with its expected results and whether it failed.
     let mut shown: Option<(Sample, Values, bool)> = None;
@@ -172,6 +173,13 @@ impl<'a> Source<'a> {
                 let prepared = runner.prepare_whole().map_err(|error| error.within(runner.describe()))?;
                 Ok(Self::Computed((runner, prepared).into()))
             }
+        }
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Computed(computed) => computed.0.model.files(),
+            Self::Saved(_, saved) => saved.files(),
         }
     }
 

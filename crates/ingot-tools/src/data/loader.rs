@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{iter, mem, thread};
 
 use ingot::{Error, Result, ValueInfo};
-use rustc_hash::FxHashSet;
 
 use super::entries::Entry;
 use super::recipe::Recipe;
 use super::{DataOptions, Role, Sample, SavedWriter};
 use crate::ahead::map_ahead;
+use crate::output;
 
 /// The most threads that decode pictures. Each holds a few of them.
 const MOST_DECODERS: usize = 16;
@@ -29,7 +29,7 @@ impl Loader {
     /// The values that are generated, repeated or padded for one run must fit in `max_memory`.
     pub fn new(inputs: &[ValueInfo], options: &DataOptions, max_memory: Option<usize>) -> Result<Self> {
         let loader = Self(Recipe::new(inputs, options, max_memory)?.into());
-        loader.refuse_to_overwrite(options.save.clone())?;
+        loader.check_destinations([], [])?;
         Ok(loader)
     }
 
@@ -48,21 +48,16 @@ impl Loader {
         (0..self.count().unwrap_or(0)).map(|number| (self.0.name(number), self.0.entry(number).files()))
     }
 
-    /// Fails if any of `targets` is the file of a sample.
-    pub(crate) fn refuse_to_overwrite(&self, targets: impl IntoIterator<Item = PathBuf>) -> Result<()> {
-        let existing: FxHashSet<_> =
-            targets.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
-        if existing.is_empty() {
-            return Ok(());
-        }
-        let is_target = |file: &PathBuf| file.canonicalize().is_ok_and(|file| existing.contains(&file));
-        match self.0.entries.iter().flat_map(Entry::files).find(is_target) {
-            Some(file) => Err(Error::Argument(format!(
-                "saving would overwrite the input {}; save elsewhere",
-                file.display()
-            ))),
-            None => Ok(()),
-        }
+    /// [Checks](output::check_destinations) the files of a job, together with the data's own.
+    pub(crate) fn check_destinations(
+        &self,
+        read: impl IntoIterator<Item = PathBuf>,
+        written: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<()> {
+        let Recipe { options, entries, .. } = &*self.0;
+        let lists = options.inputs.iter().filter_map(|text| text.strip_prefix('@')).map(PathBuf::from);
+        let own = entries.iter().flat_map(Entry::files).chain(lists);
+        output::check_destinations(own.chain(read), written.into_iter().chain(options.save.clone()))
     }
 
     /// The inputs of every run, in order. There is at least one item, and an error is the last.

@@ -69,6 +69,11 @@ impl Saved {
         &self.path
     }
 
+    /// Its file, or those of its folder.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        if let Store::Folder(files) = &self.store { files.clone() } else { vec![self.path.clone()] }
+    }
+
     /// The runners whose outputs Polygraphy saved here; none for any other file.
     pub fn runners(&self) -> &[String] {
         &self.runners

@@ -12,7 +12,7 @@ use ort::value::{DynValue, TensorElementType, TensorRef};
 use tempfile::TempDir;
 
 use super::library::environment;
-use crate::output::temporary_folder;
+use crate::file::temporary_folder;
 
 /// What onnxruntime runs a model on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

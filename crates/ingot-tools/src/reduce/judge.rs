@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::command::Command;
 use crate::compare::Check;
 use crate::data::{Role, SavedWriter};
-use crate::output::temporary_folder;
+use crate::file::temporary_folder;
 use crate::piece::{Piece, Runner};
 
 pub(super) struct Judge {

@@ -4,7 +4,7 @@ mod command;
 mod judge;
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ingot::{Error, Model, Options, Result};
 use serde::Serialize;
@@ -76,10 +76,10 @@ pub fn reduce(
     let inputs_file =
         options.save_inputs.clone().unwrap_or_else(|| options.output.with_extension("inputs.npz"));
     let other = options.against.model.as_ref().map(|_| options.output.with_extension("other.onnx"));
-    check_destinations(
-        &judge,
-        &[&options.output, &inputs_file].into_iter().chain(&other).collect::<Vec<_>>(),
-    )?;
+    let models = || [&options.output].into_iter().chain(&other);
+    let read = [model.files(), judge.yardstick.model.files()].concat();
+    data.check_destinations(read, models().chain([&inputs_file]).cloned())?;
+    models().try_for_each(|path| Output::new(path).map(drop))?;
     let inputs_writer = SavedWriter::create(&inputs_file, Role::Inputs)?;
 
     let checks = Cell::new(0);
@@ -153,24 +153,6 @@ fn judge(model: &Model, engine: &Options, options: &ReduceOptions) -> Result<Jud
         }
     };
     Ok(Judge { subject, yardstick, test })
-}
-
-/// Refuses, before the work, to write over a model that is being read or to write two things to one file.
-fn check_destinations(judge: &Judge, paths: &[&PathBuf]) -> Result<()> {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let sources = [&judge.subject, &judge.yardstick].map(|runner| runner.model.path().and_then(real));
-    let mut taken = Vec::from(sources);
-    for path in paths {
-        if taken.contains(&real(path)) {
-            return Err(Error::Argument(format!(
-                "{} is read or written already; name another file",
-                path.display()
-            )));
-        }
-        Output::new(path)?;
-        taken.push(real(path));
-    }
-    Ok(())
 }
 
 type Tester<'a> = &'a dyn Fn(&Piece) -> Result<Verdict>;

@@ -135,7 +135,7 @@ impl<'a> ResultFolder<'a> {
             }
         }
         let files = owners.keys().flat_map(|name| (0..outputs).map(|output| options.file(name, output)));
-        data.refuse_to_overwrite(files)?;
+        data.check_destinations([], files)?;
         fs::create_dir_all(&options.path).map_err(|error| cannot_write(&options.path, error))?;
         let inputs = data.options().inputs.clone();
         Ok(Self { options, inputs, outputs, written: Vec::new(), timings: Vec::new(), rows: 0 })

@@ -31,15 +31,10 @@ pub(super) struct Results<'a> {
 impl<'a> Results<'a> {
     /// Finds what it can of the faults that would otherwise show only after much work.
     pub(super) fn new(model: &'a Model, data: &Loader, options: &'a RunOptions) -> Result<Self> {
-        let save_inputs = data.options().save.as_deref();
-        if save_inputs.is_some() && save_inputs == options.save_outputs.as_deref() {
-            return Err(Error::Argument("inputs and outputs cannot be saved to the same file".into()));
-        }
+        data.check_destinations(model.files(), options.save_outputs.clone())?;
         let folder =
             options.folder.as_ref().map(|folder| ResultFolder::new(folder, data, model.outputs().len()));
-        let create = |path: &Path| {
-            data.refuse_to_overwrite([path.into()]).and_then(|()| SavedWriter::create(path, Role::Outputs))
-        };
+        let create = |path: &Path| SavedWriter::create(path, Role::Outputs);
         Ok(Self {
             model,
             options,
