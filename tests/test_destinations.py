@@ -1,5 +1,6 @@
 """No verb writes over a file that it reads, or over anything but a file."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnx
 import pytest
 
 from comparing import residual
-from support import refusal, text
+from support import DIGITS, refusal, text
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -43,3 +44,15 @@ def test_nothing_that_a_job_reads_or_writes_is_overwritten(command):
     before = contents()
     assert "overwrit" in refusal(*command.split())
     assert contents() == before
+
+
+def test_a_pipe_is_not_replaced_and_a_link_is_followed():
+    os.mkfifo("pipe.html")
+    assert "a pipe or a device" in refusal("compare", DIGITS, "--report", "pipe.html")
+    assert Path("pipe.html").is_fifo()
+
+    Path("kept.html").write_text("old")
+    os.symlink("kept.html", "latest.html")
+    text("compare", DIGITS, "--report", "latest.html")
+    assert Path("latest.html").is_symlink()
+    assert Path("kept.html").read_text().startswith("<!DOCTYPE html>")

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ingot::{Error, Result};
 use tempfile::TempDir;
@@ -33,7 +33,7 @@ pub(crate) fn read_lines(path: &Path) -> Result<Vec<String>> {
 
 /// A file without a name beside `path`, so that even a process that is killed leaves nothing behind.
 pub(crate) fn draft(path: &Path) -> io::Result<File> {
-    tempfile::tempfile_in(parent(path))
+    tempfile::tempfile_in(parent(&destination(path)?))
 }
 
 /// Makes a draft's content appear at `path`, all at once.
@@ -51,6 +51,7 @@ pub(crate) fn write_whole(
 }
 
 fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    let path = &destination(path)?;
     // Created by `File`, so that it has the usual permissions and not a temporary file's.
     let file = tempfile::Builder::new().make_in(parent(path), |name| File::create_new(name))?;
     let mut writer = BufWriter::new(file.as_file());
@@ -58,6 +59,16 @@ fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<
     writer.into_inner()?;
     file.persist(path)?;
     Ok(())
+}
+
+/// The file that writing to `path` replaces: a link stays, and so does `/dev/null`.
+fn destination(path: &Path) -> io::Result<PathBuf> {
+    match path.metadata() {
+        Ok(found) if found.is_file() => path.canonicalize(),
+        Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(_) => Err(io::Error::other("it is a pipe or a device; name a file")),
+        Err(_) => Ok(path.into()),
+    }
 }
 
 /// The folder that holds `path`.

@@ -1,7 +1,7 @@
 //! Files that are claimed before the work, and written after it.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ingot::{Error, Result};
@@ -17,8 +17,7 @@ pub(crate) struct Output<'a> {
 impl<'a> Output<'a> {
     /// Fails now if the file could not be written later.
     pub(crate) fn new(path: &'a Path) -> Result<Self> {
-        let draft = if path.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { draft(path) };
-        Ok(Self { path, draft: BufWriter::new(draft.map_err(|error| cannot_write(path, error))?) })
+        Ok(Self { path, draft: BufWriter::new(draft(path).map_err(|error| cannot_write(path, error))?) })
     }
 
     pub(crate) fn write(mut self, content: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
