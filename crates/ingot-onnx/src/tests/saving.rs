@@ -80,6 +80,16 @@ fn external_weights_never_overwrite_those_of_the_model_that_they_replace() {
 }
 
 #[test]
+fn a_copy_keeps_its_weights_when_it_is_saved_over_its_original() {
+    let folder = tempdir().unwrap();
+    write(folder.path(), "m.onnx.data", weight().bytes());
+    let file = graph(&[], [], "w").storing(external("w", &[("location", "m.onnx.data")])).file(18);
+    let [original, copy] = ["m.onnx", "copy.onnx"].map(|name| write(folder.path(), name, &file));
+    Model::open(&copy).unwrap().save(&original, WeightPlace::Inside).unwrap();
+    assert_eq!([&original, &copy].map(|path| outputs(path).unwrap()), [[weight()], [weight()]]);
+}
+
+#[test]
 fn a_save_that_fails_leaves_what_was_there() {
     let folder = tempdir().unwrap();
     let source = write(folder.path(), "source.onnx", everything());

@@ -31,7 +31,8 @@ pub struct DataFile {
 }
 
 impl DataFile {
-    pub fn beside(model: &Path) -> Result<Self> {
+    /// The files in `kept` stay, even if the model that is being replaced was saved with them.
+    pub fn beside(model: &Path, kept: &[PathBuf]) -> Result<Self> {
         let Some(model_name) = model.file_name().filter(|_| !model.is_dir()) else {
             return Err(Error::File(format!("cannot write {}: it is a folder", model.display())));
         };
@@ -50,7 +51,9 @@ impl DataFile {
             })
         };
         let outdated = locations(model).into_iter().filter(is_own).filter(|old| *old != name);
-        let outdated = outdated.map(|old| model.with_file_name(old)).collect();
+        let outdated = outdated.map(|old| model.with_file_name(old));
+        let outdated =
+            outdated.filter(|old| old.canonicalize().is_ok_and(|old| !kept.contains(&old))).collect();
         Ok(Self { path: model.with_file_name(&name), name, outdated, draft: None, len: 0 })
     }
 

@@ -90,7 +90,12 @@ pub fn save(mut model: ModelProto, mut storage: Storage, path: &Path, place: Wei
         WeightPlace::Inside => false,
         WeightPlace::Beside => raw.len >= MIN_EXTERNAL_BYTES,
     };
-    let mut data = DataFile::beside(path)?;
+    // A copy of a model names the same weights, and still needs them after it has been saved over its original.
+    let mut kept = storage.files();
+    if kept.first() == path.canonicalize().ok().as_ref() {
+        kept.clear();
+    }
+    let mut data = DataFile::beside(path, &kept)?;
     for (tensor, raw) in tensors(&mut model).into_iter().zip(raws) {
         match raw {
             Some(raw) if goes_beside(&raw) => data.append(&raw, tensor)?,
