@@ -40,6 +40,9 @@ def test_every_type_goes_through_onnxruntime():
 def test_a_device_is_compared_with_itself_only_under_other_options():
     assert "nothing would be checked" in refusal("compare", DIGITS, "--against", "cpu")
     assert "nothing would be checked" in refusal("compare", DIGITS, "--device", "reference")
+    widest = ingot.devices().devices[0].instruction_sets[0]
+    for same in (["--instruction-set", widest, "--against", "cpu"], [DIGITS], [DIGITS, "--against", "cpu"]):
+        assert "nothing would be checked" in refusal("compare", DIGITS, *same)
     assert report("compare", DIGITS, "--against", "cpu", "--no-optimize")["passed"]
     assert report("compare", DIGITS, "--device", "reference", "--against", "cpu")["passed"]
 

@@ -219,7 +219,7 @@ def test_one_bad_layer_shows_among_a_thousand_even_as_nan(visit):
 
 @pytest.mark.parametrize("flags", [[], ["--layers"]], ids=str)
 def test_a_comparison_that_passes(flags, visit):
-    compared(DIGITS, DIGITS, *flags, status=0)
+    compared(DIGITS, shutil.copy(DIGITS, "copy.onnx"), *flags, status=0)
     page = visit()
     assert page.locator(".verdict > b").inner_text() == "Passed"
     assert (part(page, "Error by layer").count(), page.locator("tr.failed").count()) == (len(flags), 0)

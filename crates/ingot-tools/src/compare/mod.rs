@@ -12,7 +12,7 @@ mod tally;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ingot::{DeviceKind, Error, Model, Options, Precision, Result, Session};
+use ingot::{DeviceKind, Error, InstructionSet, Model, Options, Precision, Result, Session};
 
 pub use self::check::{Check, CheckOptions, Criterion, Statistic};
 pub use self::difference::{Difference, Element, Remedy};
@@ -45,18 +45,26 @@ impl Against {
             ingot::position(subject.model.inputs(), "input", &input.name)
                 .map_err(|error| error.within("the second model takes an input that the first does not"))?;
         }
+        let file = |model: &Model| model.path()?.canonicalize().ok();
+        let is_same_model =
+            self.model.is_none() || file(&model).is_some_and(|own| Some(own) == file(&subject.model));
         if self.model.is_some() && self.backend.is_none() {
+            if is_same_model {
+                return Err(Error::Argument(
+                    "both models are the same file, so nothing would be checked; name another, or give --against".into(),
+                ));
+            }
             return Ok(Runner { model, ..subject.clone() });
         }
         let backend = self.backend.unwrap_or(Backend::Ingot(DeviceKind::Reference));
         let Options { threads, max_memory, precision, instruction_set, optimize, disabled_rewrites, .. } =
             &subject.options;
         let is_default = *precision == Precision::Bits32
-            && instruction_set.is_none()
+            && instruction_set.is_none_or(|set| InstructionSet::available().next() == Some(set))
             && *optimize
             && disabled_rewrites.is_empty();
         let is_alike = is_default || backend == Backend::Ingot(DeviceKind::Reference);
-        if self.model.is_none() && backend == subject.backend && is_alike {
+        if is_same_model && backend == subject.backend && is_alike {
             return Err(Error::Argument(format!(
                 "both sides are the same model on {backend}, so nothing would be checked; change --device or --against"
             )));
