@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import ingot
+from model_text import floats, onnxruntime_outputs, parse
 from support import COMMAND, DIGITS, SEVEN, assert_same, echo_model, invoke, refusal, report, save, text
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -52,6 +53,30 @@ def test_each_sample_has_its_own_files(scoring, outfmt, load):
     assert summary["throughput"] == pytest.approx(1000 * 3 / summary["NPU_compute_time"]["mean"])
     for times in ("NPU_compute_time", "H2D_latency", "D2H_latency"):
         assert list(summary[times]) == ["min", "max", "mean", "median", "percentile(99%)"]
+
+
+@pytest.mark.parametrize("keywords", [{"batch": 2}, {"batch": 4}, {"shape": "N=2"}, {"shape": "N=4"}])
+def test_samples_are_told_apart_along_the_axis_that_is_the_batch(keywords):
+    # A bidirectional layer's state has two directions first, and its batch second.
+    source = """g (float[N, 5, 3] x) => (float[2, N, 4] state) {
+        steps = Transpose<perm = [1, 0, 2]>(x)
+        all, state = RNN<direction = "bidirectional", hidden_size = 4>(steps, w, r)
+    }"""
+    recurrent = parse(source, {"w": floats(2, 4, 3), "r": floats(2, 4, 4)})
+    feeds = [{"x": floats(1, 5, 3, seed=seed)} for seed in range(3)]
+    for sample, feed in zip(ingot.run(recurrent, feeds, **keywords).samples, feeds, strict=True):
+        (expected,) = onnxruntime_outputs(recurrent, feed)
+        np.testing.assert_allclose(sample.outputs[0].array, expected, atol=1e-5, strict=True)
+
+
+def test_an_axis_that_is_as_long_as_the_batch_by_chance_is_not_cut():
+    feeds = [floats(1, 2, seed=seed) for seed in range(2)]
+    total = "g (float[{}, 2] x) => (float[2] y) {{ y = ReduceSum<keepdims = 0>(x, first) }}"
+    open_batch, fixed_batch = (parse(total.format(size), {"first": np.int64([0])}) for size in ("N", 3))
+    for sample in ingot.run(open_batch, feeds, batch=2).samples:
+        assert_same(sample.outputs[0].array, np.concatenate(feeds).sum(0))
+    with pytest.raises(ingot.Error, match="was padded"):
+        ingot.run(fixed_batch, feeds)
 
 
 def test_a_subfolder_and_generated_samples():

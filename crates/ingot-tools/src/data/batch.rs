@@ -17,6 +17,8 @@ pub(super) struct Batching {
     pub(super) fixed: bool,
     /// The axis's name.
     pub(super) axis: String,
+    /// The axis as the model declares it.
+    pub(super) declared: Option<Dim>,
     /// The input whose first axis counts a sample's rows.
     lead: Option<usize>,
 }
@@ -50,6 +52,8 @@ impl Batching {
             size: asked.or(fixed.filter(|&size| size > 1)),
             fixed: fixed.is_some(),
             axis: if let Some(Dim::Named(name)) = first { name.clone() } else { BATCH.into() },
+            declared: lead
+                .map(|lead| inputs[lead].shape.iter().flatten().next().cloned().unwrap_or(Dim::Unknown)),
             lead,
         })
     }
@@ -118,7 +122,7 @@ impl Batching {
         let member =
             |(place, member): (usize, Member)| Member { rows: place * rows..(place + 1) * rows, ..member };
         let members = batch.into_iter().flat_map(|sample| sample.members).enumerate().map(member).collect();
-        Ok(Sample { tensors, origins, members, padding })
+        Ok(Sample { tensors, origins, members, padding, batch: self.declared.clone() })
     }
 }
 

@@ -304,7 +304,13 @@ impl<'a> Parts<'a> {
             parts.map(|(part, input)| part.ok_or_else(|| missing(input))).collect::<Result<_>>()?;
         let rows = 0..self.recipe.batching.rows(&tensors);
         let member = Member { number, name, rows, origins: origins.clone(), files };
-        Ok(Sample { tensors, origins, members: vec![member], padding: 0 })
+        Ok(Sample {
+            tensors,
+            origins,
+            members: vec![member],
+            padding: 0,
+            batch: self.recipe.batching.declared.clone(),
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use ingot::{Error, Result, Tensor, TensorType, TensorView, ValueInfo};
+use ingot::{Dim, Error, Result, Tensor, TensorType, TensorView, ValueInfo};
 use serde::Serialize;
 
 use super::blame_assumed_sizes;
@@ -19,6 +19,8 @@ pub struct Sample {
     pub members: Vec<Member>,
     /// The rows after the last member's that only fill a fixed batch. [`Self::unpad`] takes them out of results.
     pub padding: usize,
+    /// The batch axis as the model declares it, if it has one.
+    pub(crate) batch: Option<Dim>,
 }
 
 /// One of the user's samples, as a part of a batch.
@@ -68,9 +70,9 @@ impl Sample {
             return Ok(outputs);
         }
         let unpad = |(info, output): (&ValueInfo, Tensor)| {
-            self.slice(&output, 0..self.rows())?.ok_or_else(|| {
+            self.slice(info, &output, 0..self.rows(), self.rows() + self.padding)?.ok_or_else(|| {
                 Error::Argument(format!(
-                    "the batch of {} was padded, but output {:?} is {}, with no such first axis to cut the padding \
+                    "the batch of {} was padded, but output {:?} is {}, with no such axis to cut the padding \
                      from; give enough samples to fill the batch",
                     self.rows() + self.padding,
                     info.name,
@@ -81,15 +83,39 @@ impl Sample {
         declared.iter().zip(outputs).map(unpad).collect()
     }
 
-    /// Some rows of a tensor, if its first axis is the batch, with or without the padding.
-    pub fn slice(&self, tensor: &Tensor, rows: Range<usize>) -> Result<Option<Tensor>> {
-        let sizes = [self.rows(), self.rows() + self.padding];
-        let Some(&batch) = tensor.shape().first().filter(|size| sizes.contains(size)) else {
+    /// A member's rows of an output that has no padding. One with no batch axis is every member's.
+    pub fn share(&self, member: &Member, declared: &ValueInfo, output: &Tensor) -> Result<Tensor> {
+        Ok(self.slice(declared, output, member.rows.clone(), self.rows())?.unwrap_or_else(|| output.clone()))
+    }
+
+    /// Some rows of an output, if it has a batch axis of `size`.
+    fn slice(
+        &self,
+        declared: &ValueInfo,
+        output: &Tensor,
+        rows: Range<usize>,
+        size: usize,
+    ) -> Result<Option<Tensor>> {
+        let shape = output.shape();
+        let Some(axis) = self.batch_axis(declared, size).filter(|&axis| shape.get(axis) == Some(&size))
+        else {
             return Ok(None);
         };
-        let row = tensor.bytes().len() / batch.max(1);
-        let ty = TensorType::new(tensor.dtype(), tensor.shape().with_dim(0, rows.len()));
-        Ok(Some(Tensor::from_bytes(ty, &tensor.bytes()[rows.start * row..rows.end * row])?))
+        let row = shape[axis + 1..].iter().product::<usize>() * output.dtype().size();
+        let parts =
+            output.bytes().chunks((size * row).max(1)).map(|all| &all[rows.start * row..rows.end * row]);
+        let ty = TensorType::new(output.dtype(), shape.with_dim(axis, rows.len()));
+        Ok(Some(Tensor::from_bytes(ty, &parts.collect::<Vec<_>>().concat())?))
+    }
+
+    /// The output's axis that has the batch's name. Failing that it is the first, unless that only happens to be
+    /// as long as an open batch.
+    fn batch_axis(&self, declared: &ValueInfo, size: usize) -> Option<usize> {
+        let dims = declared.shape.as_deref().unwrap_or_default();
+        let batch = self.batch.as_ref()?;
+        let named = dims.iter().position(|dim| matches!(dim, Dim::Named(_)) && dim == batch);
+        let is_chance = batch.size().is_none() && dims.first() == Some(&Dim::Fixed(size));
+        named.or((!is_chance).then_some(0))
     }
 
     /// Adds to the error of a run what about this sample may have caused it.

@@ -68,7 +68,10 @@ impl<'a> Results<'a> {
         for member in &sample.members {
             let own = match sample.members.len() {
                 1 => mem::take(&mut outputs),
-                _ => outputs.iter().map(|output| share(sample, member, output)).collect::<Result<_>>()?,
+                _ => {
+                    let share = |(declared, output)| sample.share(member, declared, output);
+                    self.model.outputs().iter().zip(&outputs).map(share).collect::<Result<_>>()?
+                }
             };
             if let Some(folder) = &mut self.folder {
                 folder.add(member, &own)?;
@@ -118,9 +121,4 @@ impl<'a> Results<'a> {
             ..report
         })
     }
-}
-
-/// A member's rows of an output. One with no batch axis is every member's.
-fn share(sample: &Sample, member: &Member, output: &Tensor) -> Result<Tensor> {
-    Ok(sample.slice(output, member.rows.clone())?.unwrap_or_else(|| output.clone()))
 }
