@@ -88,6 +88,12 @@ def test_throughput_counts_overlapping_runs_once():
     assert timed["runs_per_second"] == pytest.approx(60e6 / busy, rel=1e-4)
 
 
+def test_padding_is_no_throughput():
+    feeds = [np.zeros((1, 2), np.float32)] * 3
+    (result,) = ingot.bench(save(echo_model({"x": ("float32", [8, 2])})), feeds, loop=2).results
+    assert result.items_per_second == pytest.approx(3 * result.runs_per_second)
+
+
 def test_models_shapes_and_engines_take_turns():
     save(onnx.load(DIGITS), "a.onnx")
     save(onnx.load(DIGITS), "b.onnx")

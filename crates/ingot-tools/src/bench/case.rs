@@ -187,7 +187,7 @@ impl Case {
     ) -> Result<Measurement> {
         let seconds = turns.iter().map(Turn::busy).sum::<Duration>().as_secs_f64();
         let timed: Vec<_> = turns.into_iter().flat_map(|turn| turn.runs).collect();
-        let items: f64 = timed.iter().map(|run| batch_size(&self.samples[run.sample]) as f64).sum();
+        let items: f64 = timed.iter().map(|run| self.samples[run.sample].rows() as f64).sum();
         let latency = |step: fn(&Timing) -> Duration| {
             Latency::of(timed.iter().map(|run| milliseconds(step(&run.timing))).collect())
         };
@@ -218,12 +218,5 @@ impl Case {
             subject: self.subject,
             timed,
         })
-    }
-}
-
-fn batch_size(sample: &Sample) -> usize {
-    match sample.tensors.first().map(|tensor| &**tensor.shape()) {
-        Some(&[batch, _, ..]) => batch,
-        _ => 1,
     }
 }
