@@ -304,8 +304,10 @@ def test_python_takes_the_same_options_and_gives_the_same_fields(scratch):
     feeds = ({"image": np.zeros((batch, 1, 28, 28), np.float32)} for batch in (1, 5))
     (mixed,) = ingot.bench(DIGITS, feeds, loop=4).results
     assert (mixed.samples, mixed.items_per_second) == (2, pytest.approx(3 * mixed.runs_per_second))
-    with pytest.raises(ingot.Error, match="path"):
-        ingot.bench(DIGITS.read_bytes())
+    both = ingot.bench([DIGITS, DIGITS.read_bytes()], loop=1, against="onnxruntime").results
+    assert [one.model for one in both] == [str(DIGITS)] * 2 + ["model 1"] * 2
+    with pytest.raises(ingot.Error, match="a path or bytes, not int"):
+        ingot.bench(3)
     with pytest.raises(TypeError, match="loops"):
         ingot.bench(DIGITS, loops=1)
 

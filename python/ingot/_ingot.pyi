@@ -152,7 +152,7 @@ def run(
     **keywords: Unpack[Keywords],
 ) -> Result: ...
 def bench(
-    model: Path | Sequence[Path],
+    model: Model | Sequence[Model],
     data: Data | None = None,
     *,
     loop: int | None = None,

@@ -1,15 +1,13 @@
 //! `ingot.bench`.
 
-use std::path::PathBuf;
-
-use ingot_tools::bench::BenchOptions;
+use ingot_tools::bench::{BenchOptions, ModelFile};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict, PyList, PyTuple};
 
-use crate::call::{Call, result};
+use crate::call::{Call, model_path, result};
 use crate::error::error;
 
-/// Times a model, or each of a list, as `ingot bench` does. A model is a path.
+/// Times a model, or each of a list, as `ingot bench` does.
 ///
 /// A regression raises nothing: see `gate.passed` in the result.
 #[pyfunction]
@@ -21,9 +19,9 @@ pub(crate) fn bench<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = model.py();
     let call = Call::new(py, keywords);
-    let models = model.extract().map(|path: PathBuf| vec![path]).or_else(|_| model.extract());
-    let models = models
-        .map_err(|_| error("the model must be a path or a list of paths, since reading it is timed"))?;
+    let is_list = model.is_instance_of::<PyList>() || model.is_instance_of::<PyTuple>();
+    let models = if is_list { model.extract()? } else { vec![model.clone()] };
+    let models: Vec<_> = models.iter().enumerate().map(model_file).collect::<PyResult<_>>()?;
     let (engine, data, default) = (call.engine()?, call.data(data)?, BenchOptions::default());
     let against: ingot::Result<_> = call.texts("against")?.iter().map(|name| name.parse()).collect();
     let max_regression =
@@ -44,4 +42,11 @@ pub(crate) fn bench<'py>(
         ingot_tools::bench::bench(&models, &engine, &data, &options, &|_| raised.check_signals())
     })?;
     result(py, &report)
+}
+
+fn model_file((number, model): (usize, &Bound<'_, PyAny>)) -> PyResult<ModelFile> {
+    match model.cast::<PyBytes>() {
+        Ok(bytes) => ModelFile::from_bytes(format!("model {number}"), bytes.as_bytes()).map_err(error),
+        Err(_) => model_path(model).map(ModelFile::from),
+    }
 }

@@ -1,5 +1,6 @@
 //! What every verb's function does: reads keywords, works without the GIL, and returns a result object.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -128,12 +129,17 @@ pub(crate) fn open_model(model: &Bound<'_, PyAny>) -> PyResult<Model> {
     let opened = if let Ok(bytes) = model.cast::<PyBytes>() {
         let bytes = bytes.as_bytes();
         py.detach(|| Model::from_bytes(bytes))
-    } else if let Ok(path) = model.extract::<std::path::PathBuf>() {
-        py.detach(|| Model::open(path))
     } else {
-        return Err(error(format!("the model must be a path or bytes, not {}", model.get_type().name()?)));
+        let path = model_path(model)?;
+        py.detach(|| Model::open(path))
     };
     opened.map_err(error)
+}
+
+/// The path of a model that was not given as bytes.
+pub(crate) fn model_path(model: &Bound<'_, PyAny>) -> PyResult<PathBuf> {
+    let kind = model.get_type().name()?;
+    model.extract().map_err(|_| error(format!("the model must be a path or bytes, not {kind}")))
 }
 
 /// A report as an `ingot.Result`, with the fields that `--json` prints.

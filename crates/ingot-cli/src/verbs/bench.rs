@@ -86,7 +86,8 @@ impl Job for Bench {
         let style =
             ProgressStyle::with_template("{msg:9} {wide_bar} {percent:>3}%").expect("the template is valid");
         let bar = progress(Some(100)).with_style(style);
-        let models = [&self.models[..], &self.flagged_models].concat();
+        let models: Vec<_> =
+            self.models.iter().chain(&self.flagged_models).cloned().map(Into::into).collect();
         bench(
             &models,
             &self.engine.options()?,

@@ -11,8 +11,8 @@ use ingot::{Error, Model, Options, Precision, Result, Session, TensorView};
 use super::latency::timed;
 use super::timing::{Quota, Turn};
 use super::{
-    BenchOptions, EngineInfo, FirstResult, Latency, Measurement, Memory, PlannedMemory, Subject, memory,
-    milliseconds, part, sweep,
+    BenchOptions, EngineInfo, FirstResult, Latency, Measurement, Memory, ModelFile, PlannedMemory, Subject,
+    memory, milliseconds, part, sweep,
 };
 use crate::data::{DataOptions, Loader, Sample};
 use crate::engine::{Backend, Engine};
@@ -46,7 +46,7 @@ pub(super) struct Case {
 /// Opens the file of `model` afresh on each engine, and warms it up at each shape.
 pub(super) fn start(
     model: &Model,
-    path: &Path,
+    file: &ModelFile,
     session: &Options,
     data: &DataOptions,
     options: &BenchOptions,
@@ -71,7 +71,7 @@ pub(super) fn start(
         for (place, &(backend, session)) in backends.iter().enumerate() {
             let tell = |done| progress(part(cases.len(), shapes.len() * backends.len(), done));
             let subject = Subject {
-                model: path.display().to_string(),
+                model: file.name.clone(),
                 engine: EngineInfo::of(backend, session),
                 streams: options.streams.get(),
                 inputs: samples[0].origins.clone(),
@@ -81,8 +81,8 @@ pub(super) fn start(
             let is_fresh = opened.is_none();
             let (case, growth) = memory::growth(|| -> Result<_> {
                 let start = Instant::now();
-                let (engine, read, prepare) =
-                    opened.map_or_else(|| open(backend, path, session), |engine| Ok((engine, 0.0, 0.0)))?;
+                let (engine, read, prepare) = opened
+                    .map_or_else(|| open(backend, &file.path, session), |engine| Ok((engine, 0.0, 0.0)))?;
                 let (stopwatch, once) =
                     (Stopwatch::new(samples.len()), Quota { runs: 1, time: Duration::ZERO });
                 let first = Turn::take(&timer(&engine, &stopwatch), &samples, 0, 1, once, &|_| tell(0.0))?;

@@ -5,6 +5,7 @@ mod gate;
 mod latency;
 mod memory;
 mod result;
+mod source;
 mod sweep;
 mod timing;
 mod trace;
@@ -22,6 +23,7 @@ pub use self::latency::Latency;
 pub(crate) use self::latency::milliseconds;
 pub use self::memory::{Memory, PlannedMemory};
 pub use self::result::{BenchReport, EngineInfo, FirstResult, Measurement, Subject};
+pub use self::source::ModelFile;
 use self::timing::{Quota, Turn};
 use crate::data::DataOptions;
 use crate::engine::Backend;
@@ -92,7 +94,7 @@ pub struct Progress {
 ///
 /// `progress` is called between runs, on the caller's thread, and its error ends the work.
 pub fn bench(
-    models: &[PathBuf],
+    models: &[ModelFile],
     session: &Options,
     data: &DataOptions,
     options: &BenchOptions,
@@ -106,10 +108,12 @@ pub fn bench(
 
     let began = Instant::now();
     let mut cases = Vec::new();
-    for (number, path) in models.iter().enumerate() {
+    for (number, file) in models.iter().enumerate() {
         let tell = |done| progress(Progress { stage: "starting", done: part(number, models.len(), done) });
-        let name = |error: Error| if models.len() > 1 { error.within(path.display()) } else { error };
-        cases.extend(case::start(&Model::open(path)?, path, session, data, options, &tell).map_err(name)?);
+        let name = |error: Error| if models.len() > 1 { error.within(&file.name) } else { error };
+        cases.extend(
+            case::start(&Model::open(&file.path)?, file, session, data, options, &tell).map_err(name)?,
+        );
     }
     let find = |baseline: &Baseline| -> Result<Vec<_>> {
         let own = cases.iter().enumerate().filter(|(_, case)| !case.is_rival);
@@ -138,7 +142,7 @@ pub fn bench(
 }
 
 impl BenchOptions {
-    fn check(&self, models: &[PathBuf], session: &Options, data: &DataOptions) -> Result<()> {
+    fn check(&self, models: &[ModelFile], session: &Options, data: &DataOptions) -> Result<()> {
         let own = Backend::Ingot(session.device);
         let repeated = |&(index, backend): &(usize, &Backend)| {
             *backend == own || self.against[..index].contains(backend)
