@@ -9,7 +9,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{Call, open_model, result};
-use crate::error::error;
 
 /// Checks a model's results on every sample of `data`, as `ingot compare` does.
 ///
@@ -69,7 +68,7 @@ pub(crate) fn reduce<'py>(
 fn against<'py>(call: &Call<'py>) -> PyResult<Against> {
     Ok(Against {
         model: call.take::<Bound<'py, PyAny>>("other")?.as_ref().map(open_model).transpose()?,
-        backend: call.take::<String>("against")?.map(|name| name.parse()).transpose().map_err(error)?,
+        backend: call.parse("against")?,
     })
 }
 

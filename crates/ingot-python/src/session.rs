@@ -1,13 +1,11 @@
-use std::path::{self, PathBuf};
-
-use ingot::{Datum, Model, Options, Precision, Session};
+use ingot::{Datum, Options, Precision, Session};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyDict, PyList};
 
 use crate::binding::Binding;
-use crate::call::result;
+use crate::call::{open_model, result};
 use crate::error::error;
 use crate::value::{Few, Given, Use, into_python, read_feeds};
 use crate::value_info::ValueInfo;
@@ -58,7 +56,8 @@ impl InferenceSession {
                 .transpose()
                 .map_err(error)?,
         };
-        let (model, origin) = read_model(model)?;
+        let (given, model) = (model, open_model(model)?);
+        let origin = model.path().map_or_else(|| Ok(given.clone().unbind()), |path| path.into_py_any(py))?;
         let session = py.detach(|| Session::new(&model, &options)).map_err(error)?;
         Ok(Self { session, origin, options })
     }
@@ -149,17 +148,4 @@ impl InferenceSession {
             detached(py, |check| self.session.run_checking(&feeds, check))
         }
     }
-}
-
-/// The model, and what another process needs to read it too.
-fn read_model(model: &Bound<'_, PyAny>) -> PyResult<(Model, Py<PyAny>)> {
-    let py = model.py();
-    if let Ok(bytes) = model.cast::<PyBytes>() {
-        let bytes = bytes.as_bytes();
-        return Ok((py.detach(|| Model::from_bytes(bytes)).map_err(error)?, model.clone().unbind()));
-    }
-    let Ok(path) = model.extract::<PathBuf>() else {
-        return Err(error(format!("the model must be a path or bytes, not {}", model.get_type().name()?)));
-    };
-    Ok((py.detach(|| Model::open(&path)).map_err(error)?, path::absolute(&path)?.into_py_any(py)?))
 }
