@@ -43,10 +43,11 @@ def test_a_regression_exits_1_with_the_figures_and_the_files():
     failed = invoke("bench", DIGITS, *GATED)
     assert (failed.returncode, "FAILED" in failed.stdout) == (1, True)
     assert "PASSED" in text("bench", DIGITS, *GATED, "--max-regression", "1e15%")
-    assert (
-        ingot.bench(DIGITS, loop=3, threads=1, baseline="baseline.json", max_regression="9%").gate.passed
-        is False
-    )
+    gated = {"loop": 3, "threads": 1, "baseline": "baseline.json"}
+    slow = ingot.bench(DIGITS, **gated, max_regression="9%")
+    assert (bool(slow), slow.gate.passed) == (False, False)
+    assert ingot.bench(DIGITS, **gated, max_regression="1e15%")
+    assert ingot.bench(DIGITS, loop=1)
 
 
 def test_several_streams_must_keep_their_throughput_too():

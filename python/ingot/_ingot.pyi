@@ -8,7 +8,7 @@ from typing_extensions import Self, Unpack
 
 from ingot._comparison import CheckKeywords, Comparison
 from ingot._keywords import Data, EngineKeywords, Keywords, Model, Path, Ranges, Shapes
-from ingot._result import Result
+from ingot._result import Benchmark, Result
 
 __all__ = [
     "Binding",
@@ -166,7 +166,7 @@ def bench(
     baseline: Path | None = None,
     max_regression: str | None = None,
     **keywords: Unpack[Keywords],
-) -> Result: ...
+) -> Benchmark: ...
 def inspect(
     file: Model, *, shape: Shapes | None = None, graph: bool = False, **keywords: Unpack[EngineKeywords]
 ) -> Result: ...

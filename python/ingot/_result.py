@@ -17,6 +17,13 @@ class Result(dict[str, Any]):
         return [*super().__dir__(), *self]
 
 
+class Benchmark(Result):
+    """False if it has failed its gate, so that `assert ingot.bench(..., baseline=...)` checks something."""
+
+    def __bool__(self) -> bool:
+        return self["gate"] is None or bool(self["gate"]["passed"])
+
+
 def from_json(text: str) -> Result:
     result: Result = json.loads(text, object_hook=Result)
     return result

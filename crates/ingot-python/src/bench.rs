@@ -9,7 +9,7 @@ use crate::error::error;
 
 /// Times a model, or each of a list, as `ingot bench` does.
 ///
-/// A regression raises nothing: see `gate.passed` in the result.
+/// A regression raises nothing: the result is then false, and so is its `gate.passed`.
 #[pyfunction]
 #[pyo3(signature = (model, data = None, **keywords))]
 pub(crate) fn bench<'py>(
@@ -41,7 +41,7 @@ pub(crate) fn bench<'py>(
     let report = call.work(|raised| {
         ingot_tools::bench::bench(&models, &engine, &data, &options, &|_| raised.check_signals())
     })?;
-    result(py, &report)
+    py.import("ingot._result")?.call_method1("Benchmark", (result(py, &report)?,))
 }
 
 fn model_file((number, model): (usize, &Bound<'_, PyAny>)) -> PyResult<ModelFile> {
