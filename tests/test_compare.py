@@ -143,6 +143,20 @@ def test_a_check_that_compared_nothing_fails(nothing):
     assert "nothing was compared" in result.problems[0]
 
 
+def test_a_class_that_is_picked_from_nothing_but_nan_does_not_pass():
+    source = (
+        "g (float[1, 4] x) => (float[1, 4] y, int64[1, 1] best) { y = Log(x) best = ArgMax<axis = 1>(y) }"
+    )
+    path = write("model.onnx", source)
+    assert 'nothing was compared in "y"' in failure(path, "--val-range", "[-2,-1]")["problems"][0]
+    assert report("compare", path, "--val-range", "[-2,-1]", "--only", "best")["passed"]
+
+
+def test_an_empty_output_beside_others_passes_with_a_note():
+    result = report("compare", save(echo_model({"x": ("float32", [2]), "boxes": ("float32", [0, 4])})))
+    assert result["notes"] == ['output "boxes_out" was empty on both sides in every sample']
+
+
 def test_a_failure_shows_the_worst_element_a_histogram_and_what_would_pass():
     expected = np.ones((2, 3), np.float32)
     (output,) = judge(expected + np.float32([[0, 0, 2**-10], [2**-5, 0.5, 0]]), expected).outputs

@@ -23,12 +23,13 @@ pub(super) struct Tally<'a> {
     missing: BTreeSet<String>,
     samples: usize,
     failed_samples: Vec<usize>,
-    has_compared: bool,
 }
 
 struct Record {
     report: OutputReport,
     last_failure: Option<usize>,
+    /// Whether any sample has had a finite element, or a fault.
+    has_compared: bool,
     /// What would let every sample so far pass, once one has failed.
     would_pass: Option<Vec<Remedy>>,
 }
@@ -51,7 +52,6 @@ impl<'a> Tally<'a> {
             missing: BTreeSet::new(),
             samples: 0,
             failed_samples: Vec::new(),
-            has_compared: false,
         })
     }
 
@@ -69,7 +69,6 @@ impl<'a> Tally<'a> {
             };
             let difference = Difference::new(name, actual[*name].view(), expected.view(), self.check);
             passed &= difference.passed;
-            self.has_compared |= difference.compared > 0 || !difference.passed;
             let first = || Record {
                 report: OutputReport {
                     name: (*name).into(),
@@ -78,6 +77,7 @@ impl<'a> Tally<'a> {
                     difference: difference.clone(),
                 },
                 last_failure: None,
+                has_compared: false,
                 would_pass: None,
             };
             record.get_or_insert_with(first).add(sample, difference);
@@ -108,9 +108,24 @@ impl<'a> Tally<'a> {
                 list(&self.unexpected)
             ));
         }
-        if !self.has_compared && problems.is_empty() {
+        let records: Vec<_> = self.outputs.into_iter().filter_map(|(_, record)| record).collect();
+        let blank = || records.iter().filter(|record| !record.has_compared).map(|record| &record.report);
+        // An output may rightly be empty, but a class picked from scores that are all NaN proves nothing.
+        let not_finite: BTreeSet<_> = blank()
+            .filter(|report| !report.difference.shape.contains(&0))
+            .map(|report| &report.name)
+            .collect();
+        let mut notes = Vec::new();
+        if blank().count() == records.len() && problems.is_empty() {
             problems
                 .push("nothing was compared: the outputs hold no finite element; use other inputs".into());
+        } else if !not_finite.is_empty() {
+            problems.push(format!(
+                "nothing was compared in {}: both sides hold only NaN or infinity; use other inputs, or --only",
+                list(&not_finite)
+            ));
+        } else if let Some(report) = blank().next() {
+            notes.push(format!("output {:?} was empty on both sides in every sample", report.name));
         }
         let finish = |Record { mut report, would_pass, .. }| {
             report.difference.would_pass = would_pass.unwrap_or_default();
@@ -124,8 +139,8 @@ impl<'a> Tally<'a> {
             failed_samples: self.failed_samples,
             inputs,
             problems,
-            notes: Vec::new(),
-            outputs: self.outputs.into_iter().filter_map(|(_, record)| record).map(finish).collect(),
+            notes,
+            outputs: records.into_iter().map(finish).collect(),
             layers: None,
         }
     }
@@ -133,6 +148,7 @@ impl<'a> Tally<'a> {
 
 impl Record {
     fn add(&mut self, sample: usize, difference: Difference) {
+        self.has_compared |= difference.compared > 0 || !difference.passed;
         if !difference.passed {
             self.report.failures += usize::from(self.last_failure.replace(sample) != Some(sample));
             let widen = |earlier: &Remedy| difference.would_pass.iter().find_map(|&own| earlier.widest(own));
