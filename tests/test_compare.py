@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import ingot
@@ -208,6 +209,19 @@ def test_outputs_that_run_saved_are_compared(name):
         0,
         1,
     ]
+
+
+def test_saved_outputs_without_names_go_by_position(scratch):
+    path = write("model.onnx", "g (float[3] x) => (float[3] y, float[3] z) { y = Neg(x) z = Add(x, x) }")
+    x = floats(3)
+    (scratch / "set").mkdir()
+    for name, array in {"input_0": x, "output_0": -x, "output_1": x + x}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), f"set/{name}.pb")
+    np.savez("right.npz", -x, x + x)
+    np.savez("swapped.npz", x + x, -x)
+    for saved in ("set", "right.npz"):
+        assert report("compare", path, "-i", "set", "--load-outputs", saved)["passed"]
+    assert failure(path, "-i", "set", "--load-outputs", "swapped.npz")["failed_samples"] == [0]
 
 
 def test_polygraphys_outputs_are_compared(shared_data):

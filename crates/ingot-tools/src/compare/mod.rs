@@ -218,13 +218,10 @@ impl<'a> Source<'a> {
                 for runner in 0..saved.runners().len().max(1) {
                     saved.select_runner(runner);
                     if number < saved.count() {
-                        results.push(
-                            saved
-                                .get(number)?
-                                .into_iter()
-                                .map(|(name, tensor)| (name, Arc::new(tensor)))
-                                .collect(),
-                        );
+                        let tensors = saved.get(number)?.into_iter().enumerate();
+                        let entry =
+                            |(place, (name, tensor))| (output_name(model, place, name), Arc::new(tensor));
+                        results.push(tensors.map(entry).collect());
                     }
                 }
                 Ok(results)
@@ -252,4 +249,11 @@ impl<'a> Source<'a> {
             Self::Saved(..) => Oracle::Saved(expected),
         }
     }
+}
+
+/// The output that a saved array is for. It goes by its place if it has no name, or one that numpy gave it.
+fn output_name(model: &Model, place: usize, name: String) -> String {
+    let is_output = || model.outputs().iter().any(|output| output.name == name);
+    let is_unnamed = name.is_empty() || name == format!("arr_{place}") && !is_output();
+    model.outputs().get(place).filter(|_| is_unnamed).map_or(name, |output| output.name.clone())
 }
