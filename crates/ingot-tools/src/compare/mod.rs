@@ -138,7 +138,8 @@ pub fn compare(
     report.problems.extend(source.miscount(count));
 
     if options.layers {
-        let oracle = source.oracle(&expected);
+        let other = source.into_runner();
+        let oracle = other.as_ref().map_or(Oracle::Saved(&expected), Oracle::Runner);
         if sample.padding > 0 && matches!(oracle, Oracle::Saved(_)) {
             return Err(Error::Argument(
                 "saved layers lack the padding of the batch; give enough samples to fill it".into(),
@@ -243,11 +244,9 @@ impl<'a> Source<'a> {
         ))
     }
 
-    fn oracle<'b>(&'b self, expected: &'b Values) -> Oracle<'b> {
-        match self {
-            Self::Computed(computed) => Oracle::Runner(&computed.0),
-            Self::Saved(..) => Oracle::Saved(expected),
-        }
+    /// Frees the other side's whole model, since layers are run piece by piece.
+    fn into_runner(self) -> Option<Runner> {
+        if let Self::Computed(computed) = self { Some(computed.0) } else { None }
     }
 }
 
