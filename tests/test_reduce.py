@@ -57,6 +57,19 @@ def test_a_fusion_keeps_the_nodes_that_it_needs(against):
     failure("small.onnx", "--against", against, "-i", "small.inputs.npz")
 
 
+def test_an_error_that_adds_up_over_many_nodes_ends_with_the_best_so_far():
+    # Each node is off by 1e-3, so it takes 151 in a row to be off by more than 0.1505.
+    for path, step in {"bad.onnx": 1e-3, "good.onnx": 0}.items():
+        nodes = " ".join(f"t{index + 1} = Add(t{index}, step)" for index in range(200))
+        write(path, f"g (double[1] t0) => (double[1] t200) {{ {nodes} }}", {"step": np.float64(step)})
+    check = {"atol": 0.1505, "rtol": 0}
+    result = ingot.reduce("bad.onnx", other="good.onnx", output="small.onnx", max_tries=10, **check)
+    assert (result.minimal, result.checks) == (False, 2 + 10)
+    assert "--max-tries" in result.notes[0]
+    assert 151 <= len(kept()) < 200
+    assert not ingot.compare("small.onnx", "small.inputs.npz", other="small.other.onnx", **check)
+
+
 def test_the_first_failing_sample_is_used():
     write("abs.onnx", "g (float[2] x) => (float[2] y) { n = Neg(x) a = Abs(n) y = Exp(a) }")
     write("relu.onnx", "g (float[2] x) => (float[2] y) { n = Neg(x) a = Relu(n) y = Exp(a) }")

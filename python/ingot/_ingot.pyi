@@ -192,6 +192,7 @@ def reduce(
     output: Path,
     check: str | None = None,
     fail_regex: str | None = None,
+    max_tries: int = 200,
     **keywords: Unpack[CheckKeywords],
 ) -> Result: ...
 def command_line(arguments: Sequence[str]) -> int: ...

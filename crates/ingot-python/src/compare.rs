@@ -57,6 +57,7 @@ pub(crate) fn reduce<'py>(
         check: check(&call)?,
         command: call.take("check")?,
         fail_regex: call.take("fail_regex")?,
+        max_tries: call.take("max_tries")?,
     };
     let report = call.work(|raised| {
         let data = Loader::new(model.inputs(), &data, engine.max_memory)?;

@@ -33,6 +33,9 @@ pub(crate) struct Reduce {
     /// The command must print a match of this, whatever its exit status
     #[arg(long, value_name = "PATTERN")]
     fail_regex: Option<String>,
+    /// Settle for the smallest model so far after trying this many [default: 200]
+    #[arg(long, value_name = "N")]
+    max_tries: Option<usize>,
     #[command(flatten)]
     tolerances: CheckFlags,
     #[command(flatten)]
@@ -54,6 +57,7 @@ impl Job for Reduce {
             check: self.tolerances.options(),
             command: self.check.clone(),
             fail_regex: self.fail_regex.clone(),
+            max_tries: self.max_tries,
         };
         let (data, bar) = (Loader::new(model.inputs(), &data, engine.max_memory)?, progress(None));
         reduce(&model, &engine, &data, &options, &|checks| {

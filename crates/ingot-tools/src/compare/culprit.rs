@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::layers::Watch;
 use super::route::{route, without_constants};
 use super::{Cause, Culprit, Difference};
-use crate::piece::{Piece, Runner, shrink};
+use crate::piece::{DEFAULT_TRIES, Piece, Runner, shrink};
 
 /// A node that makes this part of its layer's error on its own explains it, even within tolerance.
 const TELLING_SHARE: f64 = 0.1;
@@ -93,7 +93,7 @@ impl Suspect {
             Ok(watch.oracle.run(piece).is_ok_and(|expected| !watch.agrees(watch.subject, piece, &expected)))
         };
         let Piece { given, outputs } =
-            shrink(&watch.subject.model, watch.oracle, &self.piece, &mut fails)?.piece;
+            shrink(&watch.subject.model, watch.oracle, &self.piece, DEFAULT_TRIES, &mut fails)?.piece;
         let (trial, _) = watch.trial(&Piece::to(&outputs[outputs.len() - 1], given))?;
         if !trial.difference.passed {
             return Ok(trial);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ingot::{Dim, Error, Form, Model, Options, Result, Tensor, TensorType, ValueInfo};
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::shrink::shrink;
+pub(crate) use self::shrink::{DEFAULT_TRIES, shrink};
 use crate::engine::{Backend, Engine};
 
 /// Tensors by their names in a model.

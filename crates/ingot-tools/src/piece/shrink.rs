@@ -8,24 +8,32 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Oracle, Piece};
 
+/// Enough to find a few bad nodes among 100,000.
+pub(crate) const DEFAULT_TRIES: usize = 200;
+
 /// The result of [`shrink`].
 pub(crate) struct Shrunk {
-    /// A piece that fails, and out of which no single node could be taken.
+    /// A piece that fails.
     pub(crate) piece: Piece,
+    /// Whether the search came to its end, so that no single node can be taken out.
+    pub(crate) is_minimal: bool,
     /// Why some pieces could not be tried, if the oracle could not compute their inputs.
     pub(crate) obstacle: Option<ingot::Error>,
 }
 
 /// Shrinks a piece of `model` that is known to fail. One bad node among n takes about 2 log₂ n calls of `fails`.
+/// An error that adds up over many nodes takes several for each of them, so it stops after `most_tries`.
 pub(crate) fn shrink(
     model: &Model,
     oracle: Oracle<'_>,
     whole: &Piece,
+    most_tries: usize,
     fails: &mut dyn FnMut(&Piece) -> Result<bool>,
 ) -> Result<Shrunk> {
     let search = Search::new(model, oracle, whole);
-    let (mut kept, mut best) = (search.units.clone(), Shrunk { piece: whole.clone(), obstacle: None });
-    let mut run = kept.len().div_ceil(2);
+    let (mut kept, mut best) =
+        (search.units.clone(), Shrunk { piece: whole.clone(), is_minimal: true, obstacle: None });
+    let (mut run, mut tries) = (kept.len().div_ceil(2), 0..most_tries);
     while kept.len() > 1 {
         let before = kept.len();
         // From the end, so that of several faults the first is kept.
@@ -33,6 +41,9 @@ pub(crate) fn shrink(
             let rest = [&kept[..start], &kept[kept.len().min(start + run)..]].concat();
             if rest.is_empty() {
                 break;
+            }
+            if tries.next().is_none() {
+                return Ok(Shrunk { is_minimal: false, ..best });
             }
             match search.piece(&rest, &best.piece) {
                 Ok(piece) if fails(&piece)? => (kept, best.piece) = (rest, piece),

@@ -14,7 +14,7 @@ use self::judge::{Failure, Judge, Test, Verdict, save_piece};
 use crate::compare::{Against, Check, CheckOptions, Progress};
 use crate::data::{Loader, Role, SavedWriter};
 use crate::output::Output;
-use crate::piece::{Oracle, Piece, Runner, named, shrink};
+use crate::piece::{DEFAULT_TRIES, Oracle, Piece, Runner, named, shrink};
 use crate::profile::Node;
 use crate::summary::TensorSummary;
 
@@ -33,6 +33,8 @@ pub struct ReduceOptions {
     pub command: Option<String>,
     /// A regular expression that the command prints if the model fails. Without one, its exit status tells.
     pub fail_regex: Option<String>,
+    /// How many smaller models to try before settling for the smallest so far. By default 200.
+    pub max_tries: Option<usize>,
 }
 
 /// The result of [`reduce`].
@@ -56,6 +58,8 @@ pub struct ReduceReport {
     pub failure: String,
     /// The number of the sample that failed first.
     pub sample: usize,
+    /// Whether the search came to its end, and did not run out of tries.
+    pub minimal: bool,
     /// How often the check ran.
     pub checks: usize,
     /// What a reader should know.
@@ -89,7 +93,8 @@ pub fn reduce(
     };
     let (sample, whole, mut failure) = first_failure(&judge, data, &test)?;
     check_the_check(model, &whole, &failure, &test)?;
-    let shrunk = shrink(model, Oracle::Runner(&judge.yardstick), &whole, &mut |piece| match test(piece)? {
+    let (oracle, tries) = (Oracle::Runner(&judge.yardstick), options.max_tries.unwrap_or(DEFAULT_TRIES));
+    let shrunk = shrink(model, oracle, &whole, tries, &mut |piece| match test(piece)? {
         Verdict::Fails(smaller) if smaller.symptom == failure.symptom => {
             failure = smaller;
             Ok(true)
@@ -107,6 +112,12 @@ pub fn reduce(
         let backend = judge.yardstick.backend;
         format!(
             "some cuts were not tried, as {backend} could not compute their inputs; see --against: {error}"
+        )
+    });
+    let unfinished = (!shrunk.is_minimal).then(|| {
+        format!(
+            "the search stopped after {tries} tries, so fewer nodes may fail too; raise --max-tries, or see with \
+             `compare --layers` whether small errors add up"
         )
     });
     let widened = if let Test::Compare(check) = &judge.test {
@@ -128,8 +139,9 @@ pub fn reduce(
         outputs: piece.outputs,
         failure: failure.description,
         sample,
+        minimal: shrunk.is_minimal,
         checks: checks.get(),
-        notes: widened.into_iter().chain(obstacle).collect(),
+        notes: widened.into_iter().chain(obstacle).chain(unfinished).collect(),
     })
 }
 
