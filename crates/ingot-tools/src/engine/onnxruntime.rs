@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ingot::{Bool, DType, DeviceKind, Error, Model, Result, Tensor, TensorView, WeightPlace, bf16, f16};
+use ingot::{Bool, DType, Error, Model, Result, Tensor, TensorView, WeightPlace, bf16, f16};
 use ort::ep;
 use ort::session::{Session, SessionInputValue};
 use ort::value::{DynValue, TensorElementType, TensorRef};
@@ -83,9 +83,7 @@ pub struct OnnxRuntime {
 impl OnnxRuntime {
     /// Loads a model. By default it takes as many threads as Ingot would.
     pub fn open(path: &Path, provider: Provider, threads: Option<usize>) -> Result<Self> {
-        let default =
-            || ingot::devices().iter().find(|device| device.kind == DeviceKind::Cpu).map(|cpu| cpu.threads);
-        let threads = threads.or_else(default).unwrap_or(1);
+        let threads = threads.unwrap_or_else(ingot::default_threads);
         let runtime = Self { path: path.into(), _folder: None, provider, threads, idle: Mutex::default() };
         let session = runtime.new_session()?;
         runtime.idle().push(session);

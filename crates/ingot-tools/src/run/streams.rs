@@ -23,9 +23,11 @@ pub(super) fn prepare(
     first: &Sample,
 ) -> Result<(Session, usize)> {
     let session = |threads| Session::new(model, &Options { threads, ..engine.clone() });
-    let cpu = ingot::devices().into_iter().find(|device| device.kind == DeviceKind::Cpu);
-    let threads =
-        cpu.filter(|cpu| cpu.kind == engine.device).map_or(1, |cpu| engine.threads.unwrap_or(cpu.threads));
+    let threads = if engine.device == DeviceKind::Cpu {
+        engine.threads.unwrap_or_else(ingot::default_threads)
+    } else {
+        1
+    };
     let runs = data.count().map(|count| count.div_ceil(first.members.len()));
     match asked.map(|streams| streams.get().min(runs.unwrap_or(usize::MAX))) {
         Some(streams @ 2..) => return Ok((session(Some(1))?, streams)),
