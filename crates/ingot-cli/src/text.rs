@@ -2,6 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub(crate) use ingot_tools::report::tensor_type;
 
 /// Text that is being put together. Names come from files, so all that goes in is made [`printable`].
 #[derive(Default)]
@@ -82,11 +83,6 @@ pub(crate) fn count(value: f64) -> String {
 /// A size such as `97.49 MiB`.
 pub(crate) fn bytes(size: u64) -> String {
     indicatif::BinaryBytes(size).to_string()
-}
-
-/// A type such as `float32[1, 10]`.
-pub(crate) fn tensor_type(dtype: &str, shape: &[usize]) -> String {
-    format!("{dtype}{shape:?}")
 }
 
 /// A bar, or a spinner if the number of steps is open. It shows only on a terminal, and leaves nothing behind.

@@ -16,6 +16,7 @@ pub mod inspect;
 mod output;
 mod piece;
 pub mod profile;
+mod quantile;
 pub mod reduce;
 pub mod report;
 pub mod run;

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use ingot::Result;
 use serde::Serialize;
 
+use crate::quantile::quantile;
+
 /// The distribution of a time. Percentiles are interpolated, as numpy's are.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Latency {
@@ -25,13 +27,8 @@ pub struct Latency {
 impl Latency {
     /// `times` must not be empty.
     pub(crate) fn of(mut times: Vec<f64>) -> Self {
-        times.sort_by(f64::total_cmp);
-        let at = |share: f64| {
-            let place = share * (times.len() - 1) as f64;
-            let (below, above) = (times[place.floor() as usize], times[place.ceil() as usize]);
-            below + (above - below) * place.fract()
-        };
         let mean = times.iter().sum::<f64>() / times.len() as f64;
+        let mut at = |share| quantile(&mut times, share);
         Self { min: at(0.0), median: at(0.5), mean, p90: at(0.9), p99: at(0.99), max: at(1.0) }
     }
 }

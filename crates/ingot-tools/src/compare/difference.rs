@@ -158,12 +158,11 @@ fn judge(
             (format!("{} are outside the tolerance", some(errors.outside)), tolerances(errors.needed))
         }),
         Criterion::Tolerance { atol, rtol, statistic, quantile } => {
-            let ranked = |quantile| {
+            let ranked = |share| {
                 [Pair::absolute, Pair::relative].map(|error| {
-                    quantile_of(
-                        pairs(actual, expected).filter(Pair::is_finite).map(error).collect(),
-                        quantile,
-                    )
+                    let mut errors: Vec<_> =
+                        pairs(actual, expected).filter(Pair::is_finite).map(error).collect();
+                    crate::quantile::quantile(&mut errors, share)
                 })
             };
             let [absolute, relative] = match statistic {
@@ -190,17 +189,6 @@ fn judge(
                 vec![Remedy::at_least("maxerr", errors.needed[0])],
             )
         }),
-    }
-}
-
-/// Interpolated between its two neighbours, as numpy's is.
-fn quantile_of(mut values: Vec<f64>, quantile: f64) -> f64 {
-    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
-    let rank = quantile * last as f64;
-    let (_, &mut low, above) = values.select_nth_unstable_by(rank as usize, f64::total_cmp);
-    match above.iter().copied().reduce(f64::min) {
-        Some(high) if high > low && rank.fract() > 0.0 => low + (high - low) * rank.fract(),
-        _ => low,
     }
 }
 

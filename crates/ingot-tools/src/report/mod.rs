@@ -11,4 +11,4 @@ mod units;
 
 pub use self::bench::bench_page;
 pub use self::compare::compare_page;
-pub use self::units::{counted, error};
+pub use self::units::{counted, error, tensor_type};

@@ -43,7 +43,8 @@ pub fn error(value: f64) -> String {
     if value == 0.0 { "0".into() } else { format!("{value:.2e}") }
 }
 
-pub(super) fn tensor_type(dtype: &str, shape: &[usize]) -> String {
+/// A type such as `float32[1, 10]`.
+pub fn tensor_type(dtype: &str, shape: &[usize]) -> String {
     format!("{dtype}{shape:?}")
 }
 
