@@ -193,6 +193,11 @@ def test_one_bad_sample_among_many_fails():
     assert (result.outputs[0].sample, result.outputs[0].failures) == (7, 1)
 
 
+def test_a_second_model_in_the_place_of_data_is_pointed_out():
+    with pytest.raises(ingot.Error, match="other="):
+        ingot.compare(DIGITS, DIGITS)
+
+
 def test_a_second_model_is_matched_by_names():
     body = "{ d = Sub(a, b) s = Add(a, b) }"
     write("one.onnx", f"g (float[2] a, float[2] b) => (float[2] d, float[2] s) {body}")

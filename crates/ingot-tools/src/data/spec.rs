@@ -12,7 +12,7 @@ use ingot::{Error, Result, ValueInfo};
 use super::format::Format;
 use super::shapes::parse_size;
 use super::{Saved, ValueRange};
-use crate::file::cannot_read;
+use crate::file::{cannot_read, extension};
 
 const SEPARATORS: [char; 2] = [';', ','];
 
@@ -134,6 +134,11 @@ fn source(text: &str) -> Result<Source> {
         }
         _ if path.is_dir() => Source::Folder(path.into()),
         (_, Some(format)) => Source::File(path.into(), format),
+        _ if extension(path) == "onnx" => {
+            return Err(Error::Argument(format!(
+                "{text} is not input data but a model; put it before the flags, or in Python give it as other="
+            )));
+        }
         (_, None) => return Err(no_source(text)),
     })
 }
