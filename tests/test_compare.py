@@ -193,6 +193,11 @@ def test_one_bad_sample_among_many_fails():
     assert (result.outputs[0].sample, result.outputs[0].failures) == (7, 1)
 
 
+def test_a_sample_at_fault_is_named_once():
+    with pytest.raises(ingot.Error, match=r'^sample 1: input "image" is missing'):
+        ingot.compare(DIGITS, [{"image": floats(1, 1, 28, 28)}, {}])
+
+
 def test_a_second_model_in_the_place_of_data_is_pointed_out():
     with pytest.raises(ingot.Error, match="other="):
         ingot.compare(DIGITS, DIGITS)

@@ -119,7 +119,7 @@ pub fn compare(
         let place = |error: Error| {
             if data.count() == Some(1) { error } else { error.within(format_args!("sample {number}")) }
         };
-        let sample = sample.map_err(place)?;
+        let sample = sample?;
         let actual = session.run(&sample.views()).and_then(|outputs| sample.unpad(model.outputs(), outputs));
         let actual = named(model.outputs(), actual.map_err(|error| place(sample.explain(error)))?);
         for expected in source.results(model, number, &sample).map_err(place)? {
