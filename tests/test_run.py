@@ -244,6 +244,10 @@ def test_a_generator_may_fill_one_array_again_and_again():
     assert [sample.top[0][0].label for sample in result.samples] == LABELS[:4]
 
 
+def test_a_dict_of_shapes_may_name_an_axis():
+    assert ingot.run(DIGITS, shape={"batch": 3}).samples[0].outputs[0].shape == [3, 10]
+
+
 def test_faults_of_a_call():
     def failing():
         yield np.zeros((1, 1, 28, 28), np.float32)

@@ -10,7 +10,7 @@ Path: TypeAlias = str | PathLike[str]
 Model: TypeAlias = Path | bytes
 Feed: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 Data: TypeAlias = Path | Sequence[Path] | Feed | Iterable[Feed]
-Shapes: TypeAlias = str | Sequence[str] | Sequence[int] | Mapping[str, Sequence[int]]
+Shapes: TypeAlias = str | Sequence[str] | Sequence[int] | Mapping[str, Sequence[int] | int]
 Ranges: TypeAlias = Sequence[float] | Mapping[str, Sequence[float]]
 
 

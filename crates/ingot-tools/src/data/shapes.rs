@@ -44,11 +44,18 @@ impl Shapes {
             return text.split(',').try_for_each(|assignment| self.assign(assignment));
         }
         let index = match name {
+            // This is how a dict in Python gives the size of an axis.
+            Some(name) if self.is_only_an_axis(name) => return self.fix(name, parse_size(sizes)?),
             Some(name) => ingot::position(&self.inputs, "input", name)?,
             None if self.inputs.len() == 1 => 0,
             None => return Err(Error::Argument("say which input it is for, as in name:1,3,224,224".into())),
         };
         self.set(index, parse_sizes(sizes)?)
+    }
+
+    fn is_only_an_axis(&self, name: &str) -> bool {
+        self.inputs.iter().all(|input| input.name != name)
+            && self.dims.iter().flatten().flatten().any(|dim| name_of(dim) == Some(name))
     }
 
     fn assign(&mut self, assignment: &str) -> Result<()> {
