@@ -248,6 +248,11 @@ def test_a_dict_of_shapes_may_name_an_axis():
     assert ingot.run(DIGITS, shape={"batch": 3}).samples[0].outputs[0].shape == [3, 10]
 
 
+def test_paths_from_a_generator_are_pointed_out():
+    with pytest.raises(ingot.Error, match="give paths as a list"):
+        ingot.run(DIGITS, SEVEN.parent.glob("*.png"))
+
+
 def test_faults_of_a_call():
     def failing():
         yield np.zeros((1, 1, 28, 28), np.float32)

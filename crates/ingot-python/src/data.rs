@@ -92,6 +92,11 @@ fn feed(item: &Bound<'_, PyAny>) -> PyResult<Feed> {
         named.items()?.iter().map(|item| entry(item.extract()?)).collect()
     } else if item.is_instance_of::<PyList>() || item.is_instance_of::<PyTuple>() {
         item.try_iter()?.enumerate().map(|(place, value)| tensor(None, place, &value?)).collect()
+    } else if let Ok(path) = item.extract::<PathBuf>() {
+        Err(error(format!(
+            "{} is a path among arrays; give paths as a list, such as sorted(...)",
+            path.display()
+        )))
     } else {
         Ok(vec![tensor(None, 0, item)?])
     }
