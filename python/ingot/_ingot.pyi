@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Self, Unpack
 
-from ingot._comparison import CheckKeywords, Comparison
-from ingot._keywords import Data, EngineKeywords, Keywords, Model, Path, Ranges, Shapes
-from ingot._result import Benchmark, Result
+from ingot._keywords import CheckKeywords, Data, EngineKeywords, Keywords, Model, Path, Ranges, Shapes
+from ingot._result import Benchmark, Comparison, Result
 
 __all__ = [
     "Binding",

@@ -17,6 +17,13 @@ class Result(dict[str, Any]):
         return [*super().__dir__(), *self]
 
 
+class Comparison(Result):
+    """True only if it has passed, so that `assert ingot.compare(...)` checks something."""
+
+    def __bool__(self) -> bool:
+        return bool(self["passed"])
+
+
 class Benchmark(Result):
     """False if it has failed its gate, so that `assert ingot.bench(..., baseline=...)` checks something."""
 

@@ -35,7 +35,7 @@ pub(crate) fn compare<'py>(
         let data = Loader::new(model.inputs(), &data, engine.max_memory)?;
         ingot_tools::compare::compare(&model, &engine, &data, &options, &|_| raised.check_signals())
     })?;
-    py.import("ingot._comparison")?.call_method1("Comparison", (result(py, &report)?,))
+    py.import("ingot._result")?.call_method1("Comparison", (result(py, &report)?,))
 }
 
 /// Shrinks a failing model to the fewest nodes that still fail and writes those to `output`, as `ingot reduce` does.
