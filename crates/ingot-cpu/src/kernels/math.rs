@@ -9,6 +9,15 @@ use crate::isa::Isa;
 /// `(eʳ − 1) / r` for `|r| ≤ ln 2 / 2`: a minimax fit with an error of 1.1e-8, lowest power first.
 const EXP_M1: [f32; 6] = [1.0, 0.5, 0.166_665_05, 0.041_666_24, 0.008_369_179, 0.001_394_862_9];
 
+/// `eʳ` for `|r| ≤ ln 2 / 2`: a shorter fit, with an error of 9.2e-8.
+const EXP: [f32; 6] = [1.0, 0.999_999_7, 0.499_991_5, 0.166_676_36, 0.041_897_93, 0.008_290_314];
+
+/// `2ᶠ` for `|f| ≤ 1/2`.
+const EXP_2: [f32; 6] = stretched(EXP, LN_2);
+
+/// ln 2 in two parts, of which the first times any exponent of a float is exact.
+const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+
 /// `ln(erfc(a / √2)) / a` for `a ≥ 0`, fitted so that GELU and erf are within 5e-8. It keeps falling past the fit.
 const LOG_ERFC: [f32; 8] = [
     -0.797_884_7,
@@ -56,6 +65,16 @@ pub(super) fn min<I: Isa>(a: I::Vector, b: I::Vector) -> I::Vector {
     b.is_nan().select(b, at_most::<I>(a, b))
 }
 
+/// The coefficients of `p(factor × x)`.
+const fn stretched<const N: usize>(mut p: [f32; N], factor: f32) -> [f32; N] {
+    let (mut power, mut scale) = (0, 1.0);
+    while power < N {
+        p[power] = (p[power] as f64 * scale) as f32;
+        (power, scale) = (power + 1, scale * factor as f64);
+    }
+    p
+}
+
 /// Horner's rule over pairs of terms, which halves the chain of dependent steps. `N` is even.
 #[inline(always)]
 fn polynomial<I: Isa, const N: usize>(isa: I, x: I::Vector, coefficients: [f32; N]) -> I::Vector {
@@ -82,19 +101,28 @@ fn power_of_two<I: Isa>(rounded: I::Vector) -> I::Vector {
 /// Splits `x` into `n ln 2 + r`, and returns `n + ROUNDER`, `r`, and `(eʳ − 1) / r`.
 #[inline(always)]
 fn reduce<I: Isa>(isa: I, x: I::Vector) -> [I::Vector; 3] {
-    // ln 2 in two parts, of which the first times any n is exact.
-    const PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
-    let r = n.mul_add(-PARTS[1], n.mul_add(-PARTS[0], x));
+    let r = n.mul_add(-LN_2_PARTS[1], n.mul_add(-LN_2_PARTS[0], x));
     [rounded, r, polynomial(isa, r, EXP_M1)]
+}
+
+/// Two factors of `e^(sign × x)`, where that exponent is from −88 to 89 and the sign is ±1. The second is a power of
+/// two, which is 0 at one end and infinity at the other.
+#[inline(always)]
+fn exp_factors<I: Isa>(isa: I, sign: f32, x: I::Vector) -> [I::Vector; 2] {
+    let rounded = x.mul_add(sign * LOG2_E, ROUNDER);
+    let n = rounded - ROUNDER;
+    let r = n.mul_add(-sign * LN_2_PARTS[1], n.mul_add(-sign * LN_2_PARTS[0], x));
+    let coefficients = if sign < 0.0 { const { stretched(EXP, -1.0) } } else { EXP };
+    [polynomial(isa, r, coefficients), power_of_two::<I>(rounded)]
 }
 
 /// `eˣ` for `x ≤ 89`. Results below 1e-38 become 0, and those above 2e38 infinity.
 #[inline(always)]
 pub(super) fn exp_normal<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    let [rounded, r, slope] = reduce(isa, at_least::<I>(x, isa.splat(-88.0)));
-    slope.mul_add(r, 1.0) * power_of_two::<I>(rounded)
+    let [mantissa, power] = exp_factors(isa, 1.0, at_least::<I>(x, isa.splat(-88.0)));
+    mantissa * power
 }
 
 /// `eˣ − 1` for `x ≤ 0`, accurate near 0.
@@ -144,7 +172,8 @@ pub(super) fn softplus<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 /// `scale × sigmoid(x)`.
 #[inline(always)]
 pub(super) fn times_sigmoid<I: Isa>(isa: I, scale: I::Vector, x: I::Vector) -> I::Vector {
-    scale / (exp_normal(isa, at_most::<I>(-x, isa.splat(89.0))) + 1.0)
+    let [mantissa, power] = exp_factors(isa, -1.0, clamp(isa, x, -89.0, 88.0));
+    scale / mantissa.mul_add(power, 1.0)
 }
 
 #[inline(always)]
@@ -167,8 +196,18 @@ pub(super) fn erf<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 
 #[inline(always)]
 pub(super) fn gelu<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
-    let tail = exp_normal(isa, log_erfc(isa, x.abs())) * 0.5;
-    x * x.simd_lt(0.0).select(tail, isa.splat(1.0) - tail)
+    /// Here the tail of the normal distribution is 2⁻¹²⁷, which [`power_of_two`] makes 0.
+    const END: f32 = 10.04;
+    const LOG2_ERFC: [f32; 8] = {
+        let [a, b, c, d, e, f, g, h] = LOG_ERFC;
+        [a * LOG2_E, b * LOG2_E, c * LOG2_E, d * LOG2_E, e * LOG2_E, f * LOG2_E, g * LOG2_E, h * LOG2_E]
+    };
+    // It is max(x, 0) less |x| times that tail. Written this way, the maximum is NaN at −∞, as the definition is.
+    let (positive, a) = (x.abs().mul_add(0.5, x * 0.5), at_most::<I>(x.abs(), isa.splat(END)));
+    let exponent = polynomial(isa, a, LOG2_ERFC).mul_add(a, -1.0);
+    let rounded = exponent + ROUNDER;
+    let mantissa = polynomial(isa, exponent - (rounded - ROUNDER), EXP_2);
+    mantissa.mul_add(-(a * power_of_two::<I>(rounded)), positive)
 }
 
 #[inline(always)]
