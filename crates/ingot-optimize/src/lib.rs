@@ -42,6 +42,7 @@ const PASSES: [&[Rule]; 2] = [
         Rule { name: "gelu-tanh", apply: activation::gelu_tanh },
         Rule { name: "hard-swish", apply: activation::hard_swish },
         Rule { name: "normalize", apply: normalize::normalize },
+        Rule { name: "group-normalize", apply: normalize::group_normalize },
         Rule { name: "attention", apply: attention::attention },
     ],
     &[

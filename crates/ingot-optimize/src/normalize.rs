@@ -1,8 +1,10 @@
-//! Raising layer and RMS normalisation.
+//! Raising layer and RMS normalisation, and keeping group normalisation channels-last.
 
 use ingot_graph::BinaryOp::{Add, Div, Mul, Pow, Sub};
 use ingot_graph::rewrite::Rewriter;
 use ingot_graph::{Axes, Graph, Op, ReduceOp, UnaryOp, Value};
+use ingot_tensor::Shape;
+use smallvec::SmallVec;
 
 use crate::pattern::{Pattern, parameter};
 
@@ -22,6 +24,45 @@ pub fn normalize(graph: &mut Rewriter<'_>, value: Value) -> Option<Value> {
         Some((op, uncentred.map_or(deviation, |(x, _)| x)))
     })?;
     graph.apply(op, &[x])
+}
+
+/// Group normalisation flattens each group of a channels-first image, and so needs the image transposed. If it only
+/// splits the channels instead, the transpose sinks past it. Each group may then be scaled and shifted.
+pub fn group_normalize(graph: &mut Rewriter<'_>, value: Value) -> Option<Value> {
+    let mut flat = graph.as_reshape(value)?;
+    let mut steps = SmallVec::<[_; 2]>::new();
+    for op in [Add, Mul] {
+        let for_each_group =
+            |&(x, term): &_| graph.ty(x) == graph.ty(flat) && graph.shape(term).last() == Some(&1);
+        if let Some((x, term)) = graph.operand_orders(op, flat).find(for_each_group) {
+            steps.push((op, term));
+            flat = (graph.uses(flat) == 1).then_some(x)?;
+        }
+    }
+    let Op::Normalize { ref axes, epsilon, centre } = graph[flat].op else { return None };
+    let image = graph.as_reshape(graph[flat].operands[0])?;
+    graph.as_transpose(image)?;
+    let (&[batch, groups, _], &[images, channels, ref space @ ..]) =
+        (&graph.shape(flat)[..], &graph.shape(image)[..])
+    else {
+        return None;
+    };
+    if axes[..] != [2] || batch != images || !channels.is_multiple_of(groups) || graph.uses(flat) != 1 {
+        return None;
+    }
+    let split: Shape = [batch, groups, channels.checked_div(groups)?].iter().chain(space).copied().collect();
+    let rank = split.len();
+    let grouped = graph.apply(Op::Reshape(split), &[image])?;
+    let mut y = graph.apply(Op::Normalize { axes: (2..rank).collect(), epsilon, centre }, &[grouped])?;
+    for (op, term) in steps.into_iter().rev() {
+        // With an element for each channel, the term is one plain row beside channels-last pixels.
+        let shape: Shape = (0..rank).map(|axis| *graph.shape(term).get(axis).unwrap_or(&1)).collect();
+        let stretched = shape.with_dim(1, groups).with_dim(2, channels / groups);
+        let term = graph.apply(Op::Reshape(shape), &[term])?;
+        let term = graph.apply(Op::Broadcast(stretched), &[term])?;
+        y = graph.apply(Op::Binary(op), &[y, term])?;
+    }
+    graph.apply(Op::Reshape(graph.shape(value).clone()), &[y])
 }
 
 /// The ways to read a value as `a / √b`.

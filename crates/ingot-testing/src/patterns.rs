@@ -9,7 +9,8 @@ use ingot_tensor::Shape;
 use crate::generator::{Generator, Step};
 use crate::{images, operators};
 
-pub const STEPS: &[Step] = &[silu, gelu, hard_swish, normalize, attention, attention, affine, affine];
+pub const STEPS: &[Step] =
+    &[silu, gelu, hard_swish, normalize, group_normalize, attention, attention, affine, affine];
 
 /// Each constant, operand and axis of a pattern is wrong once in so many times.
 const RIGHT_PER_WRONG: usize = 12;
@@ -97,6 +98,26 @@ fn normalize(g: &mut Generator, x: Value) -> Option<Value> {
     }
     let inverse = g.unary(UnaryOp::Reciprocal, root)?;
     g.binary(Mul, numerator, inverse)
+}
+
+/// As ONNX has it: each group of a channels-first image is flattened, and perhaps scaled and shifted.
+fn group_normalize(g: &mut Generator, x: Value) -> Option<Value> {
+    let &[batch, _, _, channels] = &g.shape(x)[..] else { return None };
+    let image = g.transpose(x, &[0, 3, 1, 2])?;
+    let groups = (2..channels).find(|&groups| channels.is_multiple_of(groups)).unwrap_or(1);
+    let flat = [batch, groups, g.shape(x).elements() / batch / groups];
+    let y = g.reshape(image, &flat)?;
+    let axis = if g.one_in(RIGHT_PER_WRONG) { 0 } else { 2 };
+    let mut y =
+        g.apply(Op::Normalize { axes: [axis].as_slice().into(), epsilon: Float(0.05), centre: true }, &[y])?;
+    for op in [Mul, Add] {
+        if g.one_in(2) {
+            let last = if g.one_in(RIGHT_PER_WRONG) { flat[2] } else { 1 };
+            let term = g.constant(&[1, groups, last], |value| value);
+            y = g.binary(op, y, term)?;
+        }
+    }
+    g.reshape(y, &g.shape(image))
 }
 
 fn attention(g: &mut Generator, q: Value) -> Option<Value> {

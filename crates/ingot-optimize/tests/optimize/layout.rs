@@ -1,4 +1,4 @@
-use ingot_graph::{Coordinates, Interpolation, Op, ReduceOp, ResizeAxis, UnaryOp};
+use ingot_graph::{Coordinates, Float, Interpolation, Op, ReduceOp, ResizeAxis, UnaryOp};
 use insta::assert_snapshot;
 
 use crate::support::{Shorthand, build, hit, miss, operators};
@@ -222,4 +222,24 @@ fn a_resize_keeps_its_channels_last() {
         g.apply(Op::Resize(Interpolation::Linear, vec![None, doubled, doubled, None]), &[pixels])
     });
     miss("sink-transpose", graph);
+}
+
+#[test]
+fn group_normalize() {
+    let graph = |groups: usize, scales: [usize; 2]| {
+        build([&[2, 3, 5, 6]], |g, [x]| {
+            let image = g.transpose(x, &[0, 3, 1, 2])?;
+            let flat = g.reshape(image, [2, groups, 90 / groups])?;
+            let op = Op::Normalize { axes: [2].as_slice().into(), epsilon: Float(1e-5), centre: true };
+            let (normal, scales) = (g.apply(op, &[flat])?, g.weight(&scales));
+            let scaled = g.mul(normal, scales)?;
+            let image = g.reshape(scaled, [2, 6, 3, 5])?;
+            g.transpose(image, &[0, 2, 3, 1])
+        })
+    };
+    hit("group-normalize", graph(2, [2, 1]));
+    assert_eq!(operators(&graph(2, [2, 1])), "reshape normalize mul reshape");
+    // Groups that cut channels apart, and a scale for each element of a group.
+    miss("group-normalize", graph(5, [5, 1]));
+    miss("group-normalize", graph(2, [2, 45]));
 }
