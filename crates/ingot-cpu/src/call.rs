@@ -153,6 +153,7 @@ pub(crate) fn matrices(layout: &Layout) -> [usize; 3] {
 
 impl<T> Array<'_, T> {
     /// The first element.
+    #[inline(always)]
     pub(crate) fn start(self) -> *mut T {
         self.base.wrapping_add(self.layout.offset)
     }
@@ -178,6 +179,7 @@ impl<T> Array<'_, T> {
 
 impl<T> Block<T> {
     /// Rows of adjacent elements.
+    #[inline(always)]
     pub(crate) fn rows(start: *mut T, row_stride: usize) -> Self {
         Self { start, row_stride: row_stride as isize, column_stride: 1 }
     }
@@ -195,6 +197,7 @@ impl<T> Block<T> {
         self.start.wrapping_offset(row as isize * self.row_stride)
     }
 
+    #[inline(always)]
     pub(crate) fn transposed(self) -> Self {
         Self { start: self.start, row_stride: self.column_stride, column_stride: self.row_stride }
     }

@@ -19,6 +19,8 @@ pub(crate) enum Link {
     Reversed(BinaryOp, usize),
     /// `x × operand + operand`.
     MulAdd(usize, usize),
+    /// `x × operand` where `x` is negative, and `x` elsewhere.
+    Slope(usize),
 }
 
 /// Steps whose operands have the shape of the command's result, and a column stride of 0 or 1.
@@ -119,6 +121,9 @@ unsafe fn apply(call: &Call<'_>, links: &[Link], mut x: Block, patch: Patch) {
                     let reversed = matches!(link, Link::Reversed(..));
                     let sides = if reversed { [operand(y), x] } else { [x, operand(y)] };
                     dispatch!(call.level(), isa => binary(isa, op, sides, result, size));
+                }
+                Link::Slope(slope) => {
+                    dispatch!(call.level(), isa => sloped(isa, [x, operand(slope)], result, size))
                 }
                 Link::MulAdd(factor, term) => {
                     let operands = [x, operand(factor), operand(term)];
@@ -266,6 +271,26 @@ unsafe fn mul_add<I: Isa>(isa: I, operands: [Block; 3], result: Block, size: [us
         0b100 => map!(0b100),
         _ => map!(0b110),
     }
+}
+
+#[inline(always)]
+unsafe fn sloped<I: Isa>(isa: I, operands: [Block; 2], result: Block, size: [usize; 2]) {
+    macro_rules! map {
+        ($repeated:literal) => {
+            // SAFETY: the caller's blocks have this size, and the running value's elements are adjacent.
+            unsafe {
+                map::<I, 2, $repeated>(
+                    isa,
+                    operands,
+                    result,
+                    size,
+                    #[inline(always)]
+                    |[x, slope]| x.simd_lt(0.0).select(x * slope, x),
+                )
+            }
+        };
+    }
+    if repeated(operands) == 0 { map!(0b00) } else { map!(0b10) }
 }
 
 /// A bit for each block that repeats one element along its rows.

@@ -1,4 +1,5 @@
-//! Depthwise convolution: vectors run along the channels, and a tile of pixels shares each load.
+//! Convolution that is depthwise, or in thin groups: vectors run along the result's channels, and a tile of pixels
+//! shares each load.
 
 use fearless_simd::prelude::*;
 use ingot_graph::{Result, UnaryOp, WindowAxis};
@@ -13,16 +14,33 @@ const TILE: usize = 8;
 
 /// The operands: `[batch, height, width, channels]` with adjacent channels, dense `[taps…, channels]`, and
 /// `[channels]`. There must be at least one vector of channels.
+///
+/// With a [`Group`], the weights are `[vectors, lines, inputs, taps, lanes]`.
 const IMAGE: usize = 0;
 const WEIGHTS: usize = 1;
 const BIAS: usize = 2;
 
-/// Convolves each channel with its own kernel, into a matrix of pixels and channels.
+/// Convolves each channel, or each group of them, with its own kernels, into a matrix of pixels and channels.
 pub(crate) struct Depthwise {
     pub(crate) window: [WindowAxis; 2],
     /// The result's height and width.
     pub(crate) size: [usize; 2],
+    pub(crate) group: Option<Group>,
     pub(crate) tail: Chain,
+}
+
+/// The channels that a group reads and makes. It makes whole vectors, so that all lanes want the same element.
+#[derive(Clone, Copy)]
+pub(crate) struct Group {
+    pub(crate) inputs: usize,
+    pub(crate) outputs: usize,
+}
+
+impl Group {
+    /// Whether there is a kernel for this window along the lines.
+    pub(crate) fn suits(window: WindowAxis) -> bool {
+        matches!((window.kernel, window.stride, window.dilation), (3, 1 | 2, 1))
+    }
 }
 
 /// A stretch of one line of the result, and what it is made from.
@@ -34,8 +52,10 @@ struct Line {
     /// The lines that the window covers, and the distance between them.
     lines: usize,
     line_stride: isize,
-    /// The taps for the first of those lines.
+    group: Option<Group>,
+    /// The taps for the first of those lines, and how many each channel has in all.
     weights: *const f32,
+    taps: usize,
     bias: *const f32,
     channels: usize,
     clamp: Option<[f32; 2]>,
@@ -46,7 +66,7 @@ struct Line {
 
 impl Kernel for Depthwise {
     fn name(&self) -> &'static str {
-        "depthwise"
+        if self.group.is_some() { "conv" } else { "depthwise" }
     }
 
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
@@ -60,7 +80,9 @@ impl Kernel for Depthwise {
             [Link::Unary(UnaryOp::Clamp(low, high)), rest @ ..] => (Some([low.0, high.0]), rest),
             all => (None, all),
         };
-        let cost = stretch.min(width) * channels * vertical.kernel * horizontal.kernel / 4;
+        let line_taps = horizontal.kernel * self.group.map_or(1, |group| group.inputs);
+        let tap_stride = if self.group.is_some() { call.level().registers().lanes } else { channels };
+        let cost = stretch.min(width) * channels * vertical.kernel * line_taps / 4;
         call.parallel_ranges(pixels / width * stretches, cost, |items, _| {
             let image = call.read::<f32>(IMAGE);
             let (image_height, image_width) = (image.layout.shape[1], image.layout.shape[2]);
@@ -74,10 +96,12 @@ impl Kernel for Depthwise {
                     width: image_width,
                     lines: taps.by_ref().count(),
                     line_stride: image.layout.strides[1] * vertical.dilation as isize,
+                    group: self.group,
+                    taps: vertical.kernel * line_taps,
                     weights: call
                         .read::<f32>(WEIGHTS)
                         .start()
-                        .wrapping_add(first_tap * horizontal.kernel * channels),
+                        .wrapping_add(first_tap * line_taps * tap_stride),
                     bias: call.read(BIAS).start(),
                     channels,
                     clamp,
@@ -105,19 +129,21 @@ impl Line {
         // SAFETY: the caller's line lies in the operands.
         unsafe {
             match (self.window.kernel, self.window.stride, self.window.dilation) {
-                (3, 1, 1) => self.tiles::<I, 3, 1>(isa),
-                (3, 2, 1) => self.tiles::<I, 3, 2>(isa),
-                (5, 1, 1) => self.tiles::<I, 5, 1>(isa),
-                (5, 2, 1) => self.tiles::<I, 5, 2>(isa),
-                (7, 1, 1) => self.tiles::<I, 7, 1>(isa),
-                _ => self.tiles::<I, 1, 1>(isa),
+                (_, 1, _) if self.group.is_some() => self.tiles::<I, 3, 1, true>(isa),
+                _ if self.group.is_some() => self.tiles::<I, 3, 2, true>(isa),
+                (3, 1, 1) => self.tiles::<I, 3, 1, false>(isa),
+                (3, 2, 1) => self.tiles::<I, 3, 2, false>(isa),
+                (5, 1, 1) => self.tiles::<I, 5, 1, false>(isa),
+                (5, 2, 1) => self.tiles::<I, 5, 2, false>(isa),
+                (7, 1, 1) => self.tiles::<I, 7, 1, false>(isa),
+                _ => self.tiles::<I, 1, 1, false>(isa),
             }
         }
     }
 
     /// Takes `TAPS` adjacent taps at once, of a kernel with that `STRIDE`. One tap at a time suits any kernel.
     #[inline(never)]
-    unsafe fn tiles<I: Isa, const TAPS: usize, const STRIDE: usize>(&self, isa: I) {
+    unsafe fn tiles<I: Isa, const TAPS: usize, const STRIDE: usize, const GROUPED: bool>(&self, isa: I) {
         isa.compiled(
             #[inline(always)]
             || {
@@ -129,9 +155,9 @@ impl Line {
                     // SAFETY: the caller's line lies in the operands, and so does a whole tile.
                     unsafe {
                         if whole {
-                            self.tile::<I, TAPS, STRIDE, true>(isa, x);
+                            self.tile::<I, TAPS, STRIDE, GROUPED, true>(isa, x);
                         } else {
-                            self.tile::<I, TAPS, STRIDE, false>(isa, x);
+                            self.tile::<I, TAPS, STRIDE, GROUPED, false>(isa, x);
                         }
                     }
                 }
@@ -142,7 +168,7 @@ impl Line {
     /// `WHOLE` promises that the tile touches no padding and has all of its pixels.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
-    unsafe fn tile<I: Isa, const TAPS: usize, const STRIDE: usize, const WHOLE: bool>(
+    unsafe fn tile<I: Isa, const TAPS: usize, const STRIDE: usize, const GROUPED: bool, const WHOLE: bool>(
         &self,
         isa: I,
         x: usize,
@@ -151,6 +177,9 @@ impl Line {
         let (kernel, step) = if TAPS == 1 { (window.kernel, window.stride) } else { (TAPS, 1) };
         let (pixels, result) = (self.pixels.end - x, self.result.at(x, 0));
         let leftmost = (x * window.stride).wrapping_sub(window.pad[0]);
+        let Group { inputs, outputs } =
+            self.group.filter(|_| GROUPED).unwrap_or(Group { inputs: 1, outputs: 1 });
+        let tap_stride = if GROUPED { I::LANES } else { channels };
         let mut next_channel = 0;
         while next_channel < channels {
             // The last vector overlaps the one before it instead of being partial.
@@ -159,22 +188,28 @@ impl Line {
             // SAFETY: positions are checked against the image's width, and pixels against the stretch.
             unsafe {
                 let mut sums = [isa.load(self.bias.add(channel), I::LANES); TILE];
-                let (mut weight, mut line) = (self.weights.add(channel), image.start.wrapping_add(channel));
+                let (mut weight, mut line) = if GROUPED {
+                    (self.weights.add(channel * self.taps), image.at(0, channel / outputs * inputs).start)
+                } else {
+                    (self.weights.add(channel), image.start.wrapping_add(channel))
+                };
                 for _ in 0..self.lines {
-                    for first_tap in 0..kernel / TAPS {
+                    // A run is the taps of one of a group's inputs, or the next few of a channel's.
+                    for run in 0..if GROUPED { inputs } else { kernel / TAPS } {
+                        let (input, first_tap) = if GROUPED { (run, 0) } else { (0, run) };
                         let mut weights = [isa.splat(0.0); TAPS];
                         for tap in 0..TAPS {
                             weights[tap] = isa.load(weight, I::LANES);
-                            weight = weight.wrapping_add(channels);
+                            weight = weight.wrapping_add(tap_stride);
                         }
                         let first = leftmost.wrapping_add(first_tap * window.dilation);
-                        let mut source = line.wrapping_offset(first as isize * image.row_stride);
+                        let mut source = Block { start: line, ..image }.at(first, input).start;
                         // Each pixel of the image is loaded once, for all the taps that fall on it.
                         macro_rules! take {
                             ($($index:literal)*) => {$(
                                 if $index < (TILE - 1) * STRIDE + TAPS {
                                     if WHOLE || first.wrapping_add($index * step) < width {
-                                        let value = isa.load(source, I::LANES);
+                                        let value = if GROUPED { isa.splat(*source) } else { isa.load(source, I::LANES) };
                                         for pixel in 0..TILE {
                                             if let Some(&weight) = weights.get(usize::wrapping_sub($index, pixel * STRIDE)) {
                                                 sums[pixel] = value.mul_add(weight, sums[pixel]);

@@ -2,10 +2,12 @@
 
 pub(crate) mod attention;
 pub(crate) mod chain;
+pub(crate) mod columns;
 pub(crate) mod copy;
 pub(crate) mod depthwise;
 pub(crate) mod fallback;
 pub(crate) mod gemm;
+pub(crate) mod gemv;
 mod math;
 pub(crate) mod reduce;
 pub(crate) mod resample;

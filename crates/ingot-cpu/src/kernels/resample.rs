@@ -76,36 +76,33 @@ impl Kernel for Resample {
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         /// The results that the tail takes at once.
         const STRETCH_ELEMENTS: usize = 4096;
+        const STRETCH_PIXELS: usize = 256;
         let ([_, pixels, channels], width) = (call.write::<f32>().matrices(), self.inner.size);
-        let stretch = STRETCH_ELEMENTS.div_ceil(channels).min(width);
+        let stretch = STRETCH_ELEMENTS.div_ceil(channels).min(width).min(STRETCH_PIXELS);
         let stretches = width.div_ceil(stretch);
         let cost = stretch * channels.max(16) * self.sources * self.taps;
         call.parallel_ranges(pixels / width * stretches, cost, |items, scratch| {
             // SAFETY: the scratch is this thread's, has room for this many sources, and any bits are a valid one.
             let room = unsafe { std::slice::from_raw_parts_mut(scratch.cast(), self.sources) };
-            for (row, x) in items.map(|item| (item / stretches, item % stretches * stretch)) {
-                let (sources, scale) = self.combine(row, room);
-                let line = Line {
-                    image: call.read(0).start(),
-                    sources,
-                    scale,
-                    inner: &self.inner,
-                    channels,
-                    result: call.write().matrix(0).at(row * width, 0),
-                };
-                let end = width.min(x + stretch);
-                // SAFETY: the taps lie in the operand, and the stretches of the result are disjoint.
-                unsafe {
-                    if self.largest {
-                        dispatch!(call.level(), isa => line.fill::<_, true>(isa, x..end));
-                    } else {
-                        dispatch!(call.level(), isa => line.fill::<_, false>(isa, x..end));
+            let mut runs = [Run::default(); STRETCH_PIXELS];
+            // The stretches that lie one below the other have the same taps, which are found once.
+            for top in items.clone().take(stretches) {
+                let x = top % stretches * stretch;
+                let runs = &mut runs[..stretch.min(width - x)];
+                runs.iter_mut().zip(x..).for_each(|(run, x)| *run = self.inner.run(x));
+                for row in (top..items.end).step_by(stretches).map(|item| item / stretches) {
+                    let ((sources, scale), first) = (self.combine(row, room), row * width + x);
+                    let result = call.write().matrix(0).at(first, 0);
+                    let line = Line { image: call.read(0).start(), sources, scale, runs, channels, result };
+                    // SAFETY: the taps lie in the operand, and the stretches of the result are disjoint.
+                    unsafe {
+                        if self.largest {
+                            dispatch!(call.level(), isa => line.fill::<_, true>(isa));
+                        } else {
+                            dispatch!(call.level(), isa => line.fill::<_, false>(isa));
+                        }
+                        chain::finish(call, &self.tail, Patch::rows(first..first + runs.len(), channels));
                     }
-                    chain::finish(
-                        call,
-                        &self.tail,
-                        Patch::rows(row * width + x..row * width + end, channels),
-                    );
                 }
             }
         });
@@ -113,23 +110,44 @@ impl Kernel for Resample {
     }
 }
 
+/// A stretch of one line of the result.
 struct Line<'a> {
     image: *const f32,
     sources: &'a [Source],
     scale: f32,
-    inner: &'a Axis,
+    /// The taps of each of its pixels.
+    runs: &'a [Run<'a>],
     channels: usize,
     result: Block,
 }
 
 impl Line<'_> {
     #[inline(always)]
-    unsafe fn fill<I: Isa, const LARGEST: bool>(&self, isa: I, pixels: std::ops::Range<usize>) {
+    unsafe fn fill<I: Isa, const LARGEST: bool>(&self, isa: I) {
+        if let ([source], 1) = (self.sources, self.channels)
+            && self.runs.iter().all(|run| run.count == 1)
+        {
+            for (x, run) in self.runs.iter().enumerate() {
+                let (start, factor) = self.only(source, run);
+                // SAFETY: the caller's pixels lie in the line, and their sources in the image.
+                unsafe { *self.result.row(x) = *start * factor };
+            }
+            return;
+        }
         let wide = self.channels - self.channels % (WAYS * I::LANES);
-        for x in pixels {
-            let (run, pixel) = (self.inner.run(x), self.result.row(x));
+        for (x, &run) in self.runs.iter().enumerate() {
+            let pixel = self.result.row(x);
             // SAFETY: the caller's pixels lie in the line, and these channels in each pixel.
             unsafe {
+                if let ([source], 1) = (self.sources, run.count) {
+                    let (start, factor) = self.only(source, &run);
+                    isa.for_each_vector(
+                        self.channels,
+                        #[inline(always)]
+                        |at, lanes| isa.store(pixel.add(at), lanes, isa.load(start.add(at), lanes) * factor),
+                    );
+                    continue;
+                }
                 if self.channels == 1 {
                     self.vectors::<I, LARGEST, 1>(isa, run, pixel, 0, 1);
                     continue;
@@ -146,7 +164,15 @@ impl Line<'_> {
         }
     }
 
+    /// The place and weight of a pixel's only source. Most pixels have just one when an image grows by a whole factor.
     #[inline(always)]
+    fn only(&self, source: &Source, run: &Run<'_>) -> (*const f32, f32) {
+        let weight = source.weight * self.scale * run.weights.first().unwrap_or(&1.0) * run.scale;
+        (self.image.wrapping_offset(source.offset.wrapping_add(run.offset)), weight)
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
     unsafe fn vectors<I: Isa, const LARGEST: bool, const VECTORS: usize>(
         &self,
         isa: I,
@@ -165,18 +191,22 @@ impl Line<'_> {
                     (empty, self.image.wrapping_offset(source.offset.wrapping_add(run.offset)));
                 for tap in 0..run.count {
                     let weight = *run.weights.get(tap).unwrap_or(&1.0);
-                    for (vector, part) in parts.iter_mut().enumerate() {
+                    for vector in 0..VECTORS {
                         let value = isa.load(start.add(channel + vector * I::LANES), lanes);
-                        *part = combine::<I, LARGEST>(*part, value, weight);
+                        parts[vector] = combine::<I, LARGEST>(parts[vector], value, weight);
                     }
                     start = start.wrapping_offset(run.step);
                 }
-                for (total, part) in totals.iter_mut().zip(parts) {
-                    *total = combine::<I, LARGEST>(*total, part, source.weight);
+                for vector in 0..VECTORS {
+                    totals[vector] = combine::<I, LARGEST>(totals[vector], parts[vector], source.weight);
                 }
             }
-            for (vector, total) in totals.into_iter().enumerate() {
-                isa.store(pixel.add(channel + vector * I::LANES), lanes, total * (self.scale * run.scale));
+            for vector in 0..VECTORS {
+                isa.store(
+                    pixel.add(channel + vector * I::LANES),
+                    lanes,
+                    totals[vector] * (self.scale * run.scale),
+                );
             }
         }
     }

@@ -58,13 +58,7 @@ impl Kernel for Rowwise {
 
 /// Writes `exp(from − shift)` to `to`, and returns its sum. No element may exceed `shift`.
 #[inline(always)]
-pub(super) unsafe fn exponentiate<I: Isa>(
-    isa: I,
-    from: *const f32,
-    to: *mut f32,
-    len: usize,
-    shift: f32,
-) -> f32 {
+unsafe fn exponentiate<I: Isa>(isa: I, from: *const f32, to: *mut f32, len: usize, shift: f32) -> f32 {
     fold_row::<I, Sum>(
         isa,
         len,
@@ -80,14 +74,7 @@ pub(super) unsafe fn exponentiate<I: Isa>(
 
 /// Writes `(from − shift) × factor` to `to`.
 #[inline(always)]
-pub(super) unsafe fn rescale<I: Isa>(
-    isa: I,
-    from: *const f32,
-    to: *mut f32,
-    len: usize,
-    shift: f32,
-    factor: f32,
-) {
+unsafe fn rescale<I: Isa>(isa: I, from: *const f32, to: *mut f32, len: usize, shift: f32, factor: f32) {
     isa.for_each_vector(
         len,
         #[inline(always)]

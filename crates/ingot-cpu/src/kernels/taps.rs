@@ -3,7 +3,7 @@
 use ingot_graph::{Interpolation, ResizeAxis, WindowAxis};
 
 /// Evenly spaced sources. Offsets count elements from the start of the operand.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Run<'a> {
     pub(crate) offset: isize,
     pub(crate) step: isize,

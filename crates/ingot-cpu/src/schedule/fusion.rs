@@ -1,6 +1,6 @@
 //! Gathers elementwise nodes into chains.
 
-use ingot_graph::{BinaryOp, Op, Value};
+use ingot_graph::{BinaryOp, CompareOp, Op, Value};
 use ingot_program::{Operand, rows_of};
 use ingot_tensor::{Layout, Shape};
 
@@ -86,7 +86,7 @@ impl Scheduler<'_> {
         true
     }
 
-    fn emit_elementwise(
+    pub(super) fn emit_elementwise(
         &mut self,
         kernel: impl Kernel + 'static,
         mut reads: Vec<Operand>,
@@ -103,6 +103,25 @@ impl Scheduler<'_> {
         self.emit(kernel, reads, write).may_overwrite = true;
     }
 
+    /// If `product` is that of `select(x < 0, x × slope, x)`: which of its operands is `x`, the test and the selection.
+    fn as_slope(&self, product: Value) -> Option<(usize, [Value; 2])> {
+        let (graph, select) = (self.graph, self.sole_user(product)?);
+        let (Op::Select, &[test, sloped, x]) = (&graph[select].op, &graph[select].operands[..]) else {
+            return None;
+        };
+        let (Op::Compare(CompareOp::Less), &[tested, bound]) = (&graph[test].op, &graph[test].operands[..])
+        else {
+            return None;
+        };
+        let bound = graph.as_constant(bound).filter(|bound| bound.ty().shape.elements() == 1)?;
+        let fits = (sloped, tested, self.sole_user(test)) == (product, x, Some(select))
+            && graph[product].op == Op::Binary(BinaryOp::Mul)
+            && graph.ty(x) == graph.ty(select)
+            && ingot_reference::constant(bound).is_ok_and(|bound| bound.view().to_f64().eq([0.0]));
+        let index = graph[product].operands.iter().position(|&operand| operand == x)?;
+        fits.then_some((index, [test, select]))
+    }
+
     /// Schedules a chain that starts at an elementwise node.
     pub(super) fn elementwise(&mut self, value: Value) -> bool {
         let (graph, node) = (self.graph, &self.graph[value]);
@@ -114,12 +133,19 @@ impl Scheduler<'_> {
             let dies = self.sole_user(operand).is_some();
             (graph.shape(operand).elements(), graph.as_constant(operand).is_none(), dies)
         };
-        let head = (0..node.operands.len()).rev().max_by_key(suitability).unwrap_or(0);
-        let mut chain = vec![match node.op {
-            Op::Unary(op) if Link::has_unary(op) => Link::Unary(op),
-            Op::Binary(op) if Link::has_binary(op) => binary_link(op, 1, head == 0),
+        let mut head = (0..node.operands.len()).rev().max_by_key(suitability).unwrap_or(0);
+        let (link, last) = match (&node.op, self.as_slope(value)) {
+            (_, Some((x, [test, select]))) => {
+                head = x;
+                self.absorb(value, test);
+                self.absorb(test, select);
+                (Link::Slope(1), select)
+            }
+            (&Op::Unary(op), _) if Link::has_unary(op) => (Link::Unary(op), value),
+            (&Op::Binary(op), _) if Link::has_binary(op) => (binary_link(op, 1, head == 0), value),
             _ => return false,
-        }];
+        };
+        let mut chain = vec![link];
         let first = self.view(node.operands[head]);
         let mut reads =
             vec![self.adapt(first.with(first.layout.broadcast(shape)), |layout| rows_of(layout, &frame))];
@@ -127,7 +153,7 @@ impl Scheduler<'_> {
             let other = self.view(other);
             reads.push(self.adapt(other, |layout| link_operand(layout, shape, &frame)));
         }
-        let write = self.fuse(value, &frame, &mut chain, &mut reads);
+        let write = self.fuse(last, &frame, &mut chain, &mut reads);
         self.emit_elementwise(Elementwise(chain), reads, write);
         true
     }

@@ -1,9 +1,11 @@
 //! Picks a kernel for each node that computes.
 
+mod attention;
 mod fusion;
 mod products;
 mod reductions;
 mod sampling;
+mod thin;
 
 use std::iter::repeat_n;
 use std::ops::{Deref, DerefMut};
@@ -17,6 +19,9 @@ use crate::call::{Commands, Kernel};
 use crate::derive::Derivation;
 use crate::kernels::copy::StridedCopy;
 use crate::kernels::fallback::Fallback;
+
+/// In elements.
+const SMALLEST_COPIED_MATRIX: usize = 32;
 
 /// The program for a graph, and the constants that it reads.
 pub(crate) fn schedule(graph: &Graph, cpu: Cpu) -> Result<(Commands, Vec<Derivation>)> {
@@ -99,6 +104,14 @@ impl Target for Box<dyn Kernel> {
             && layouts[0].strides[last].abs() > 1
         {
             let order: Vec<_> = (0..last).filter(|&axis| axis != read).chain([read, last]).collect();
+            layouts = layouts.map(|layout| layout.permute(&order));
+        }
+        // A tiny matrix is all overhead, so the longest axis then takes the place of its rows.
+        let shape = &layouts[0].shape;
+        if shape[last - 1] * shape[last] < SMALLEST_COPIED_MATRIX
+            && let Some(longest) = (0..last).max_by_key(|&axis| shape[axis])
+        {
+            let order: Vec<_> = (0..last).filter(|&axis| axis != longest).chain([longest, last]).collect();
             layouts = layouts.map(|layout| layout.permute(&order));
         }
         [from.layout, to.layout] = layouts;

@@ -1,15 +1,14 @@
-//! Matrix products, convolutions and attention.
+//! Matrix products and convolutions.
 
 use ingot_graph::{Constant, Op, PadMode, Result, Value, Window, WindowAxis};
-use ingot_program::{Operand, matrix_shape, rows_of};
+use ingot_program::{Operand, matrix_shape};
 use ingot_tensor::{DType, Layout, Shape, Tensor, TensorType};
 
 use super::Scheduler;
 use crate::derive::Derivation;
-use crate::kernels::attention::Attention;
 use crate::kernels::chain::{Chain, Tail};
-use crate::kernels::depthwise::Depthwise;
 use crate::kernels::gemm::{Cost, Gemm, Left, MAX_AXES, Pack, Panels, Windows};
+use crate::kernels::gemv::Gemv;
 use crate::kernels::winograd::{Method, Winograd};
 
 /// With fewer channels, a tap is too short a run: padding is written out, so that a row of taps becomes one.
@@ -95,7 +94,7 @@ impl Scheduler<'_> {
         (packed, panels)
     }
 
-    fn zeros(&mut self, shape: &[usize]) -> Result<Operand> {
+    pub(super) fn zeros(&mut self, shape: &[usize]) -> Result<Operand> {
         Ok(self.plain(Constant::literal(Tensor::zeros(TensorType::new(DType::F32, shape))?)))
     }
 
@@ -146,18 +145,22 @@ impl Scheduler<'_> {
         write: Operand,
     ) {
         let Product { left, rows, panels, narrow, reads } = product;
-        let kernel = Gemm::new(left, (rows, panels, narrow), bias, tail, &reads, self.cpu.threads);
-        self.emit(kernel, reads, write).multiply_adds = self.graph.multiply_adds(value);
+        let multiply_adds = self.graph.multiply_adds(value);
+        let command = if matches!(left, Left::Matrices) && write.layout.shape[0] == 1 && !narrow {
+            self.emit(Gemv { panels, bias, tail }, reads, write)
+        } else {
+            let kernel = Gemm::new(left, (rows, panels, narrow), bias, tail, &reads, self.cpu.threads);
+            self.emit(kernel, reads, write)
+        };
+        command.multiply_adds = multiply_adds;
     }
 
     pub(super) fn conv(&mut self, value: Value, window: &[WindowAxis], groups: usize) -> Result<bool> {
-        let (graph, node) = (self.graph, &self.graph[value]);
+        let node = &self.graph[value];
         let (x, filters, shape) = (node.operands[0], node.operands[1], &node.ty.shape);
-        let rank = shape.len();
-        let depthwise = groups == graph.shape(x)[rank - 1] && groups == shape[rank - 1];
-        if depthwise && groups >= self.cpu.level.registers().lanes && matches!(window.len(), 1 | 2) {
-            self.depthwise(value, window)?;
-        } else if groups == 1 && self.cpu.winograd && self.winograd(value, window)? {
+        if self.thin_conv(value, window, groups)?
+            || groups == 1 && self.cpu.winograd && self.winograd(value, window)?
+        {
             return Ok(true);
         } else if window.len() <= MAX_AXES {
             let weights = self.weights(filters);
@@ -245,53 +248,6 @@ impl Scheduler<'_> {
         let kernel = Winograd::new(method, window, [batch, height, width], panels, tail, self.cpu.threads);
         self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
         Ok(true)
-    }
-
-    fn depthwise(&mut self, value: Value, window: &[WindowAxis]) -> Result<()> {
-        let (graph, node) = (self.graph, &self.graph[value]);
-        let as_image = |shape: &Shape| match shape[..] {
-            [batch, width, channels] => [batch, 1, width, channels].into(),
-            _ => shape.clone(),
-        };
-        let (x, filters, result) = (node.operands[0], node.operands[1], as_image(&node.ty.shape));
-        let channels = result[3];
-        let weights = match self.reordered(
-            filters,
-            &[channels, graph.shape(filters).elements() / channels],
-            &[1, 0],
-        )? {
-            Weights::Constant(constant) => self.plain(constant),
-            Weights::Computed(view) => self.dense(view),
-        };
-        let bias = self.bias(value).map_or_else(|| self.zeros(&[channels]), Ok)?;
-        let mut reads = vec![self.rows(x, &as_image(graph.shape(x))), weights, bias];
-        let mut tail = Chain::new();
-        let write = self.fuse(value, &matrix_shape(&result), &mut tail, &mut reads);
-        let window =
-            [if window.len() == 2 { window[0] } else { WindowAxis::POINT }, window[window.len() - 1]];
-        let kernel = Depthwise { window, size: [result[1], result[2]], tail };
-        self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
-        Ok(())
-    }
-
-    pub(super) fn attention(&mut self, value: Value, scale: f32, zero_nan_weights: bool) -> bool {
-        let (graph, node) = (self.graph, &self.graph[value]);
-        let (shape, last) = (&node.ty.shape, node.ty.shape.len() - 1);
-        let [(keys, key_panels), (values, value_panels)] = [1, 2].map(|index| {
-            let weights = self.weights(node.operands[index]);
-            self.pack(weights, graph.shape(node.operands[index]), index == 1, 1)
-        });
-        let queries = self.rows(node.operands[0], graph.shape(node.operands[0]));
-        let mut reads = vec![queries, each_matrix(keys, shape), each_matrix(values, shape)];
-        if let Some(&mask) = node.operands.get(3) {
-            let (mask, row) = (self.view(mask), graph.shape(mask).with_dim(last, key_panels.columns));
-            let mask = self.adapt(mask.with(mask.layout.broadcast(&row)), |layout| rows_of(layout, &row));
-            reads.push(mask.with(mask.layout.broadcast(&shape.with_dim(last, key_panels.columns))));
-        }
-        let write = self.define_for_transpose(value);
-        let kernel = Attention { keys: key_panels, values: value_panels, scale, zero_nan_weights };
-        self.emit(kernel, reads, write).multiply_adds = graph.multiply_adds(value);
-        true
     }
 }
 

@@ -23,7 +23,8 @@ impl Scheduler<'_> {
             reads.push(bias.with(Layout {
                 offset: bias.layout.offset,
                 shape: frame.into(),
-                strides: smallvec![0, 1],
+                // One channel's bias is a scalar, which lets the chain run along the pixels.
+                strides: smallvec![0, (frame[1] > 1).into()],
             }));
         }
         let write = self.fuse(value, &frame, &mut tail, &mut reads);

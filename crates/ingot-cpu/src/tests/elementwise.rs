@@ -99,6 +99,38 @@ fn long_sums_and_distant_rows_keep_their_precision() {
 }
 
 #[test]
+fn a_column_that_is_distant_or_not_finite_spoils_no_other() {
+    let mut x = ingot_testing::random_tensor(0, &[600, 20]);
+    let elements = x.as_mut_slice::<f32>().unwrap();
+    elements.iter_mut().step_by(20).for_each(|element| *element = 3000.7);
+    (0..3).for_each(|index| elements[(300 + index) * 20 + 5 * (index + 1)] = SPECIAL[index]);
+    let normalize = |centre| Op::Normalize { axes: [0].as_slice().into(), epsilon: Float(1e-12), centre };
+    for (op, kernel) in
+        [(normalize(true), "moments"), (normalize(false), "moments"), (Op::Softmax(0), "softmax")]
+    {
+        let mut case = Case::default();
+        let input = case.feed(x.clone());
+        let y = case.apply(op, &[input]);
+        case.check(y, &[kernel]);
+    }
+}
+
+#[test]
+fn a_slope_for_negative_values_takes_one_pass() {
+    for (slopes, bound, commands) in [([1, 21], 0.0, 1), ([7, 1], 0.0, 1), ([1, 21], 0.5, 3)] {
+        let mut case = Case::default();
+        let mut x = ingot_testing::random_tensor(9, &[7, 21]);
+        x.as_mut_slice().unwrap()[..3].copy_from_slice(&SPECIAL[..3]);
+        let (x, slopes, bound) = (case.feed(x), case.input(&slopes), case.graph.scalar(DType::F32, bound));
+        let sloped = case.graph.mul(slopes, x).unwrap();
+        let negative = case.graph.compare(CompareOp::Less, x, bound).unwrap();
+        let y = case.graph.select(negative, sloped, x).unwrap();
+        case.graph.set_outputs([y]);
+        assert!(check(&case.graph, &case.inputs, &case.graph, 0.0).iter().all(|used| used.len() == commands));
+    }
+}
+
+#[test]
 fn scalar_kernels_are_exact_on_every_type_that_they_take() {
     use DType::*;
     let dtypes = [F32, F16, BF16, I8, U8, I32, I64, Bool];
@@ -207,6 +239,19 @@ proptest! {
         let x = case.input(&shape);
         let y = case.apply(Op::Normalize { axes: axes.into(), epsilon: Float(1e-3), centre }, &[x]);
         let y = case.tail(y, tail);
-        case.check(y, &["normalize"]);
+        case.check(y, &["normalize", "moments"]);
+    }
+
+    #[test]
+    fn normalize_columns(
+        shape in (1..3usize, prop_oneof![16..40usize, 500..800usize], 16..24usize, 1..6usize),
+        centre: bool,
+        tail in 0..6usize,
+    ) {
+        let mut case = Case::default();
+        let x = case.input(&<[usize; 4]>::from(shape));
+        let y = case.apply(Op::Normalize { axes: [1, 3].as_slice().into(), epsilon: Float(1e-3), centre }, &[x]);
+        let y = case.tail(y, tail);
+        case.check(y, &["moments"]);
     }
 }

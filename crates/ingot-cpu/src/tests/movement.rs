@@ -53,6 +53,21 @@ proptest! {
 }
 
 #[test]
+fn transposing_keeps_every_bit() {
+    // Read as floats, these are signalling NaNs.
+    let elements: Vec<_> = (0..2 * 37 * 19 * 3).map(|index: i32| 0x7f80_0001 + index).collect();
+    for (shape, order) in
+        [([2, 3, 37, 19], [0, 1, 3, 2]), ([37, 19, 2, 3], [0, 1, 3, 2]), ([37, 2, 19, 3], [2, 0, 3, 1])]
+    {
+        let mut case = Case::default();
+        let x = case.feed(Tensor::new(shape, &elements).unwrap());
+        let y = case.graph.transpose(x, &order).unwrap();
+        case.graph.set_outputs([y]);
+        check(&case.graph, &case.inputs, &case.graph, 0.0);
+    }
+}
+
+#[test]
 fn nested_concatenations_copy_nothing() {
     let mut case = Case::default();
     let x = case.input(&[1, 5, 7, 11]);

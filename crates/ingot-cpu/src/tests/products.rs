@@ -88,6 +88,35 @@ proptest! {
     }
 
     #[test]
+    fn thin_groups(
+        mut axes in vec(window_axis(), 1..3),
+        (stride, pad, width) in (1..3usize, [0..3usize, 0..3usize], 3..45usize),
+        sizes in (1..3usize, 2..4usize, 1..17usize, prop::sample::select(vec![8, 16, 32])),
+        flags in any::<[bool; 3]>(),
+        tail in 0..6usize,
+    ) {
+        *axes.last_mut().unwrap() = (WindowAxis { kernel: 3, stride, dilation: 1, pad }, width);
+        let (mut case, window, operands) = convolution(&axes, sizes.into(), flags);
+        let y = case.apply(Op::Conv { window, groups: sizes.1 }, &operands);
+        let y = case.tail(y, tail);
+        case.check(y, &["conv"]);
+    }
+
+    #[test]
+    fn one_row(
+        (depth, columns) in (prop_oneof![odd_size(), 600..700usize], prop_oneof![odd_size(), 200..300usize]),
+        [constant, biased] in any::<[bool; 2]>(),
+        tail in 0..6usize,
+    ) {
+        let mut case = Case::default();
+        let mut operands = vec![case.input(&[1, depth]), case.operand(&[depth, columns], constant)];
+        operands.extend(biased.then(|| case.operand(&[columns], constant)));
+        let product = case.apply(Op::MatMul, &operands);
+        let y = case.tail(product, tail);
+        case.check(y, &["matmul"]);
+    }
+
+    #[test]
     fn conv_transpose(
         axes in vec((window_axis(), 1..20usize), 1..3),
         sizes in (1..3usize, 1..3usize, 1..6usize, 1..20usize),
@@ -103,7 +132,7 @@ proptest! {
 
     #[test]
     fn attention(
-        (queries, keys) in (odd_size(), prop_oneof![3 => odd_size(), 1 => 380..900usize]),
+        (queries, keys) in (prop_oneof![12 => odd_size(), 1 => 380..420usize], prop_oneof![3 => odd_size(), 1 => 380..900usize]),
         (depth, width) in (1..40usize, 1..40usize),
         [shared, merged, zero_nan_weights] in any::<[bool; 3]>(),
         mask in 0..5usize,
@@ -165,8 +194,13 @@ fn conv_in_three_dimensions() {
 #[test]
 fn a_nan_spoils_only_the_windows_that_hold_it() {
     // The last two take large tiles and small ones.
-    let kinds =
-        [(19, 3, 1, "conv"), (19, 32, 32, "depthwise"), (19, 67, 1, "winograd"), (6, 67, 1, "winograd")];
+    let kinds = [
+        (19, 3, 1, "conv"),
+        (19, 32, 32, "depthwise"),
+        (19, 32, 2, "conv"),
+        (19, 67, 1, "winograd"),
+        (6, 67, 1, "winograd"),
+    ];
     for (side, channels, groups, kernel) in kinds {
         let mut case = Case::default();
         let mut x = random_tensor(0, &[2, side, side, channels]);
@@ -177,4 +211,19 @@ fn a_nan_spoils_only_the_windows_that_hold_it() {
         let y = case.apply(Op::Conv { window, groups }, &operands);
         case.check(y, &[kernel]);
     }
+}
+
+#[test]
+fn a_nan_spoils_only_the_attention_that_meets_it() {
+    let (queries, keys, depth) = (21, 150, 5);
+    let mut case = Case::default();
+    let [mut q, mut k, mut v] =
+        [queries, keys, keys].map(|rows| random_tensor(rows as u64, &[3, rows, depth]));
+    // One query of the first head, all of the second, and one column of the third.
+    q.as_mut_slice().unwrap()[9 * depth] = f32::NAN;
+    k.as_mut_slice().unwrap()[(keys + 3) * depth] = f32::NAN;
+    v.as_mut_slice().unwrap()[(2 * keys + 140) * depth + 1] = f32::NAN;
+    let operands = [q, k, v].map(|tensor| case.feed(tensor));
+    let y = case.apply(Op::Attention { scale: Float(1.0), zero_nan_weights: false }, &operands);
+    case.check(y, &["attention"]);
 }

@@ -23,6 +23,17 @@ fn large_windows_are_exact_and_cost_no_more_than_their_image() {
     assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [5.0; 3]);
 }
 
+#[test]
+fn lines_of_several_stretches_grow_by_a_whole_factor() {
+    for channels in [1, 19] {
+        let mut case = Case::default();
+        let operands = [case.input(&[2, 5, 301, 3]), case.operand(&[channels, 2, 2, 3], true)];
+        let window = [WindowAxis { kernel: 2, stride: 2, ..WindowAxis::POINT }; 2].into();
+        let y = case.apply(Op::ConvTranspose { window, groups: 1, size: [10, 602].into() }, &operands);
+        case.check(y, &["overlap"]);
+    }
+}
+
 proptest! {
     #![proptest_config(cases(150))]
 

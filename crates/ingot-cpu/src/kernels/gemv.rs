@@ -1,0 +1,90 @@
+//! One row times a packed matrix.
+//!
+//! In a tile of one row, each step waits for the one before. Here the steps take turns among several sums, so the
+//! product runs as fast as the weights arrive. They are one stream, which the processor fetches best unaided.
+
+use fearless_simd::prelude::*;
+use ingot_graph::Result;
+
+use super::chain::{self, Chain, Patch};
+use super::gemm::{Panel, Panels};
+use super::reduce::WAYS;
+use crate::call::{Call, Kernel};
+use crate::isa::{Isa, dispatch};
+
+/// The operands: a row of adjacent elements, and the [`Panels`]. Those of the tail follow.
+const ROW: usize = 0;
+const PACKED: usize = 1;
+
+pub(crate) struct Gemv {
+    pub(crate) panels: Panels,
+    /// The operand that holds one bias for each column.
+    pub(crate) bias: Option<usize>,
+    pub(crate) tail: Chain,
+}
+
+impl Kernel for Gemv {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
+        let panels = self.panels;
+        call.parallel_ranges(panels.count(), panels.depth * panels.width() / 4, |range, _| {
+            let columns = panels.columns_of(range.clone());
+            let patch = Patch { matrix: 0, row: 0, column: columns.start, rows: 1, columns: columns.len() };
+            // SAFETY: the call is this kernel's, and ranges of panels are disjoint.
+            unsafe {
+                dispatch!(call.level(), isa => for panel in range.map(|index| panels.get(index)) {
+                    match panel.width / panels.registers.lanes {
+                        1 => self.multiply::<_, 1>(isa, call, panel),
+                        2 => self.multiply::<_, 2>(isa, call, panel),
+                        3 => self.multiply::<_, 3>(isa, call, panel),
+                        _ => self.multiply::<_, 4>(isa, call, panel),
+                    }
+                });
+                chain::finish(call, &self.tail, patch);
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Gemv {
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "counted loops are sure to unroll into registers")]
+    unsafe fn multiply<I: Isa, const VECTORS: usize>(&self, isa: I, call: &Call<'_>, panel: Panel) {
+        let (row, depth, width) = (call.read::<f32>(ROW).start(), self.panels.depth, VECTORS * I::LANES);
+        let weights = call.read::<f32>(PACKED).start().wrapping_add(panel.offset);
+        let mut sums = [[isa.splat(0.0); WAYS]; VECTORS];
+        // SAFETY: the row has this depth, the panel lies in the weights, and its columns in the bias and the result.
+        unsafe {
+            macro_rules! take {
+                ($index:expr, $way:expr) => {
+                    for vector in 0..VECTORS {
+                        let weight = isa.load(weights.add($index * width + vector * I::LANES), I::LANES);
+                        sums[vector][$way] = weight.mul_add(*row.add($index), sums[vector][$way]);
+                    }
+                };
+            }
+            let mut index = 0;
+            while index + WAYS <= depth {
+                for way in 0..WAYS {
+                    take!(index + way, way);
+                }
+                index += WAYS;
+            }
+            for index in index..depth {
+                take!(index, 0);
+            }
+            for (vector, [a, b, c, d]) in sums.into_iter().enumerate() {
+                let (column, lanes) = (panel.column + vector * I::LANES, panel.columns - vector * I::LANES);
+                let (mut sum, lanes) = ((a + b) + (c + d), lanes.min(I::LANES));
+                if let Some(bias) = self.bias {
+                    sum += isa.load(call.read::<f32>(bias).start().add(column), lanes);
+                }
+                isa.store(call.write::<f32>().start().add(column), lanes, sum);
+            }
+        }
+    }
+}
