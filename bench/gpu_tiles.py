@@ -94,7 +94,10 @@ def library_threshold(layers: Layers, own: np.ndarray, convolves: bool) -> Entry
         # A near tie is not worth loading a library for.
         return sum(float(ratios[key]) + 0.02 for key in taken)
 
-    return min(itertools.product([63, *range(36, 23, -1)], (2048, 1024, 768, 512, 256, 128, 0)), key=cost)
+    thresholds: list[Entry] = list(
+        itertools.product([63, *range(36, 23, -1)], (2048, 1024, 512, 256, 128, 0))
+    )
+    return min(thresholds, key=cost)
 
 
 def main() -> None:
